@@ -1,0 +1,37 @@
+"""Side-by-side timing: both programs in one process, alternating, best of five."""
+
+import platform
+import time
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import psutil
+
+
+class Timing(NamedTuple):
+    first: float
+    warm: float
+    result: object
+
+
+def seconds(function):
+    start = time.perf_counter()
+    result = function()
+    return time.perf_counter() - start, result
+
+
+def side_by_side(*functions, repeats=5):
+    firsts = [seconds(function) for function in functions]
+    rounds = [[seconds(function)[0] for function in functions] for _ in range(repeats)]
+    return [Timing(first, min(warm), result) for (first, result), warm in zip(firsts, zip(*rounds, strict=True), strict=True)]
+
+
+def curves_agree(mean_a, error_a, mean_b, error_b):
+    """Whether two sets of seed-averaged curves differ by no more than their sampling error nearly everywhere."""
+    return np.mean(np.abs(mean_a - mean_b) <= 5 * np.hypot(error_a, error_b) + 1e-3 * np.abs(mean_b) + 1e-9) > 0.95
+
+
+def machine():
+    device = jax.devices()[0]
+    return f"JAX {jax.__version__}, Python {platform.python_version()}, {device.device_kind}, {psutil.cpu_count()} cores"

@@ -1,0 +1,73 @@
+"""Learning in stochastic monotone games with decision-dependent data, on JAX."""
+
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+from jaxgames import theory
+from jaxgames.algorithms import schedules
+from jaxgames.algorithms.adaptive_gradient import adaptive_gradient
+from jaxgames.algorithms.averaging import confidence_interval
+from jaxgames.algorithms.certainty_equivalent import certainty_equivalent
+from jaxgames.algorithms.derivative_free import derivative_free
+from jaxgames.algorithms.extragradient import extragradient
+from jaxgames.algorithms.optimistic_gradient import optimistic_gradient
+from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
+from jaxgames.algorithms.repeated_gradient import repeated_gradient
+from jaxgames.algorithms.repeated_retraining import repeated_retraining
+from jaxgames.algorithms.stochastic_gradient import stochastic_gradient
+from jaxgames.equilibria.certificate import Certificate, certify
+from jaxgames.equilibria.gradient_check import check_gradients
+from jaxgames.equilibria.points import Equilibrium, EquilibriumError, nash, social_optimum, stable_point
+from jaxgames.equilibria.welfare import best_response, expected_loss, exploitability, price_of_anarchy
+from jaxgames.problem import sets
+from jaxgames.problem.derived import static_game, with_shared_constraints
+from jaxgames.problem.distributions import BlackBox, Reparameterized, ScoreFunction
+from jaxgames.problem.game import Game
+from jaxgames.problem.location import Empirical, LocationFamily, Normal
+from jaxgames.problem.players import per_player, player
+from jaxgames.results.run import Run, Status
+from jaxgames.run.learner import Learner
+from jaxgames.run.solve import solve
+from jaxgames.run.stepping import At
+from jaxgames.run.sweep import sweep
+from jaxgames.version import __version__
+
+if TYPE_CHECKING:
+    from jaxgames import data, games, plot
+    from jaxgames.data.fitting import fit_location_family
+    from jaxgames.results.sweep import Sweep, load
+
+# These load pandas, xarray or matplotlib, or are written with the names above, so they wait for their first use.
+_LAZY = {
+    "data": "data",
+    "games": "games",
+    "plot": "plot",
+    "fit_location_family": "data.fitting",
+    "Sweep": "results.sweep",
+    "load": "results.sweep",
+}
+# So that `from jaxgames.sets import Box` works as well as `jg.sets.Box`.
+sys.modules.update({"jaxgames.sets": sets, "jaxgames.schedules": schedules})
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'jaxgames' has no attribute {name!r}")
+    module = importlib.import_module(f"jaxgames.{_LAZY[name]}")
+    return module if _LAZY[name] == name else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
+
+
+__all__ = [
+    "Algorithm", "At", "BlackBox", "Certificate", "Empirical", "Equilibrium", "EquilibriumError", "Feedback", "Game",
+    "Learner", "LocationFamily", "Normal", "Reparameterized", "Run", "ScoreFunction", "Status", "Sweep", "Turn",
+    "__version__", "adaptive_gradient", "best_response", "certainty_equivalent", "certify", "check_gradients",
+    "confidence_interval", "data", "derivative_free", "expected_loss", "exploitability", "extragradient",
+    "fit_location_family", "games", "load", "nash", "optimistic_gradient", "per_player", "player", "plot",
+    "price_of_anarchy", "repeated_gradient", "repeated_retraining", "schedules", "sets", "social_optimum", "solve",
+    "stable_point", "static_game", "stochastic_gradient", "sweep", "theory", "with_shared_constraints",
+]  # fmt: skip

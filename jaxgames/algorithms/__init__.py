@@ -1,0 +1,1 @@
+"""Learning methods, and the parts that they share."""

@@ -1,0 +1,103 @@
+"""The poster's adaptive gradient method."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxgames.algorithms import rates
+from jaxgames.algorithms.descent import State
+from jaxgames.algorithms.probing import Probing
+from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
+from jaxgames.problem.checks import Validity
+from jaxgames.problem.game import Game
+from jaxgames.problem.players import size, subtract
+
+
+class AdaptiveGradient(Probing):
+    estimator_step_size: Any
+
+    def check(self, game: Game, step: Any) -> Validity:
+        own = rates.check(self.estimator_step_size, "estimator_step_size", game, step, or_zero=True)
+        return super().check(game, step) & own
+
+    def init(self, game: Game, key: jax.Array) -> State:
+        zeros = jax.tree.map(jnp.zeros_like, game.x0)
+        return super().init(game, key).replace(memory=[zeros, zeros] if self.estimator_step_size is None else None)
+
+    def ask(self, game: Game, state: State, turn: Turn) -> Sequence[Any]:
+        return [state.x, self.probed(game, state.x, turn)]
+
+    def tell(self, game: Game, state: State, turn: Turn, feedback: Sequence[Feedback]) -> State:
+        plain, probed = feedback
+        gradient = self.fitted_gradient(game, state.estimate, plain.deployed, plain.data)
+        displacement = subtract(probed.deployed, plain.deployed)
+        responses = subtract(self.mean_data(game, probed.data), self.mean_data(game, plain.data))
+        memory, gain = self._gain(game, state.memory, turn, displacement)
+        estimate = self.refit(
+            game, state.estimate, self.regressors(game, displacement), responses, self.regressors(game, gain)
+        )
+        return self.descend(game, state.replace(estimate=estimate, memory=memory), turn, gradient, plain.deployed)
+
+    def _gain(self, game: Game, memory: Any, turn: Turn, displacement: Any) -> tuple[Any, Any]:
+        """ν_t u, and the running means that say how much of each probe the feasible set lets through."""
+        if self.estimator_step_size is not None:
+            rate = rates.at(self.estimator_step_size, turn.step, 0)
+            return None, jax.tree.map(lambda u: rate * u, displacement)
+
+        def in_probes(i: Any, own: Any) -> Any:
+            return jax.tree.map(lambda leaf: leaf * (1 / rates.at(self.probe_scale, turn.step, i)), own)
+
+        def running(mean: Any, value: Any) -> Any:
+            return mean + (value * value - mean) * (1 / (turn.step + 1))
+
+        relative = game.map_actions(in_probes, displacement)
+        passed = jax.tree.map(running, memory[0], relative)
+        drawn = jax.tree.map(running, memory[1], self.raw_probe(game, turn))
+        rate = 2 / (turn.step + 2 * (size(game.x0) + 2))
+        gain = jax.tree.map(lambda u, a, b: rate * b * u / jnp.where(a > 0, a, 1), relative, passed, drawn)
+        return [passed, drawn], game.map_actions(in_probes, gain)
+
+
+def adaptive_gradient(
+    step_size: Any = None,
+    probe_scale: Any = 1.0,
+    estimator_step_size: Any = None,
+    *,
+    probe: str = "sign",
+    structure: str = "dense",
+    batch_size: int = 1,
+    optimizer: Any = None,
+    average: bool | None = None,
+) -> Algorithm:
+    """Learn the effects of a location family while playing. Aims at Nash, at two observations a step.
+
+    With a probe u of the joint action, draw z_i ~ D_i(x) and q_i ~ D_i(x + u), then
+
+        x_i ← proj(x_i − η_t (∇_{x_i} ℓ_i(x, z_i) + Â_i,ownᵀ ∇_z ℓ_i(x, z_i)))
+        Â_i ← Â_i + ν_t (q_i − z_i − Â_i u) uᵀ
+
+    x + u is projected onto the feasible set, and u is the displacement that results. Â is `state.estimate`.
+
+    Args:
+        step_size: η_t. It, `batch_size`, `optimizer` and `average` are as in `stochastic_gradient`.
+        probe_scale: the standard deviation of each entry of u: a number or a schedule.
+        estimator_step_size: ν_t. By default 2 / (s² (t + 2(d + 2))), where d is the size of the joint action and s² is
+            `probe_scale`², times the share of each coordinate's squared probes that the projection has let through.
+        probe: "sign" (±probe_scale) or "normal".
+        structure: "dense", or "diagonal" where each entry of the data answers only the same entry of the actions.
+    """
+    if estimator_step_size is not None:
+        estimator_step_size = rates.shared(estimator_step_size, "estimator_step_size")
+    return AdaptiveGradient(
+        probe_scale,
+        probe,
+        structure,
+        None,
+        estimator_step_size,
+        step_size=step_size,
+        batch_size=batch_size,
+        optimizer=optimizer,
+        average=average,
+    )

@@ -1,0 +1,134 @@
+"""Least squares, then play."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxgames.algorithms.descent import State
+from jaxgames.algorithms.least_squares import update_root
+from jaxgames.algorithms.probing import Probing
+from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
+from jaxgames.problem import checks
+from jaxgames.problem.checks import Validity
+from jaxgames.problem.game import Game
+from jaxgames.problem.location import shift_data
+from jaxgames.problem.players import add_scaled, subtract, unvector, vector
+from jaxgames.tracing.node import Node
+
+
+class Regression(Node):
+    """The running sums of the fit. Every player regresses on the same actions, so they share `root`."""
+
+    count: Any
+    mean_regressors: Any
+    mean_data: Any
+    root: Any
+    prior: Any
+
+
+class CertaintyEquivalent(Probing):
+    forgetting: Any
+
+    @property
+    def discount(self) -> Any:
+        return self.forgetting
+
+    def check(self, game: Game, step: Any) -> Validity:
+        return super().check(game, step) & _check_forgetting(self.forgetting)
+
+    def _groups(self, game: Game, regressors: Any) -> jax.Array:
+        """The regressors as (separate regressions, regressors of each)."""
+        flat = vector(regressors)
+        return flat.reshape(game.players, -1).T if self.structure == "diagonal" else flat[None]
+
+    def init(self, game: Game, key: jax.Array) -> State:
+        state = super().init(game, key)
+        start, zero = self.regressors(game, state.x), jnp.zeros((), game.dtype)
+
+        def squared_change(probe_key: jax.Array) -> jax.Array:
+            probed = self.regressors(game, self.probed(game, state.x, Turn(zero, 0, probe_key)))
+            return self._groups(game, subtract(probed, start)) ** 2
+
+        # A ridge worth one probe, whatever the units of each regressor.
+        ridge = jax.vmap(squared_change)(jax.random.split(key, 16)).mean(0)
+        prior = jax.lax.rsqrt(jnp.where(ridge > 0, ridge, 1))
+        mean_data = game.map(lambda i: jnp.zeros(self._data_size(game, i), game.dtype))
+        return state.replace(memory=Regression(zero, start, mean_data, jax.vmap(jnp.diag)(prior), prior))
+
+    def ask(self, game: Game, state: State, turn: Turn) -> Sequence[Any]:
+        return [self.probed(game, state.x, turn)]
+
+    def tell(self, game: Game, state: State, turn: Turn, feedback: Sequence[Feedback]) -> State:
+        (seen,) = feedback
+        regressors = self.regressors(game, seen.deployed)
+        state = self._fit(game, state, regressors, self.mean_data(game, seen.data))
+        # What the fitted model says these observations would have been without the probe.
+        x = game.where_controlled(state.x, seen.deployed)
+        back = subtract(self.regressors(game, x), regressors)
+        data = game.map(
+            lambda i, blocks, batch: jax.vmap(shift_data, (0, None))(batch, self.predict(blocks, back)),
+            state.estimate,
+            seen.data,
+        )
+        return self.descend(game, state, turn, self.fitted_gradient(game, state.estimate, x, data), seen.deployed)
+
+    def _fit(self, game: Game, state: State, regressors: Any, data: Any) -> State:
+        fit = state.memory
+        count = fit.count * (1 if self.discount is None else self.discount) + 1
+        centered, responses = subtract(regressors, fit.mean_regressors), subtract(data, fit.mean_data)
+        root, gain = jax.vmap(update_root, (0, 0, 0, None, None))(
+            fit.root, fit.prior, self._groups(game, centered), 1 - 1 / count, self.discount
+        )
+        estimate = self.refit(game, state.estimate, centered, responses, unvector(gain.T.ravel(), centered))
+        means = add_scaled((fit.mean_regressors, fit.mean_data), 1 / count, (centered, responses))
+        return state.replace(estimate=estimate, memory=Regression(count, *means, root, fit.prior))
+
+
+def _check_forgetting(factor: Any) -> Validity:
+    return factor is None or checks.require((factor > 0) & (factor <= 1), "forgetting", "in (0, 1]", factor)
+
+
+def certainty_equivalent(
+    step_size: Any = None,
+    probe_scale: Any = 1.0,
+    *,
+    probe: str = "sign",
+    structure: str = "dense",
+    features: Callable[[Any], Any] | None = None,
+    forgetting: Any = None,
+    batch_size: int = 1,
+    optimizer: Any = None,
+    average: bool | None = None,
+) -> Algorithm:
+    """Deploy x + u, fit z_i ≈ c_i + Â_i φ(deployed) by recursive least squares, and step on the fitted model.
+
+    Aims at Nash, at one observation a step. The gradient is that of `adaptive_gradient`, at the observation moved
+    back to x by the model. Â is `state.estimate`.
+
+    Args:
+        step_size: η_t. It, `batch_size`, `optimizer` and `average` are as in `stochastic_gradient`.
+        probe_scale: the size of u. It, `probe` and `structure` are as in `adaptive_gradient`.
+        features: φ(x), an array made from the joint action, for effects that are not linear. No constant is needed.
+        forgetting: the weight that an observation keeps per step, for markets that drift; 0.99 remembers about 100
+            steps. With it, iterates are not averaged by default. None forgets nothing.
+    """
+    if features is not None:
+        checks.function(features, "features", "(x) -> array")
+        checks.one_of(structure, "structure, with features,", ("dense",))
+    if forgetting is not None:
+        forgetting = checks.scalar(forgetting, "forgetting")
+        if _check_forgetting(forgetting) is True and forgetting == 1:
+            forgetting = None
+    return CertaintyEquivalent(
+        probe_scale,
+        probe,
+        structure,
+        features,
+        forgetting,
+        step_size=step_size,
+        batch_size=batch_size,
+        optimizer=optimizer,
+        average=average,
+    )

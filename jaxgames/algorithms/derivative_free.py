@@ -1,0 +1,101 @@
+"""The poster's derivative-free method, and two estimators with less variance."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxgames.algorithms import rates
+from jaxgames.algorithms.descent import Descent, State
+from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
+from jaxgames.problem import checks
+from jaxgames.problem.checks import Validity
+from jaxgames.problem.distributions import updated_baseline
+from jaxgames.problem.game import Game
+from jaxgames.problem.players import PerPlayer, add_scaled, size, squared_norm, subtract, unvector
+
+
+class DerivativeFree(Descent):
+    radius: Any
+    feedback: str
+    uses = "loss"
+
+    def check(self, game: Game, step: Any) -> Validity:
+        valid = super().check(game, step) & rates.check(self.radius, "radius", game, step)
+        if isinstance(game.feasible, PerPlayer):
+            room = game.map_numbers(lambda i: game.set_of(i).inradius())
+        else:
+            room = [game.set_of(i).inradius() for i in game.distinct_players]
+        radius = rates.values(self.radius, "radius", game, step)
+        room = checks.numpy_for(room).asarray(room, game.dtype)
+        expected = f"less than that of the largest ball in the feasible set, {checks.describe(room.squeeze())}"
+        return valid & checks.require(radius < room, "radius", expected, radius)
+
+    def project(self, game: Game, i: Any, action: Any, step: Any) -> Any:
+        return game.set_of(i).shrunk(rates.at(self.radius, step, i)).project(action)
+
+    def init(self, game: Game, key: jax.Array) -> State:
+        baseline = jnp.zeros(game.players, game.dtype) if self.feedback == "baseline" else None
+        return super().init(game, key).replace(memory=baseline)
+
+    def ask(self, game: Game, state: State, turn: Turn) -> Sequence[Any]:
+        normal = unvector(jax.random.normal(turn.key, (size(game.x0),), game.dtype), game.x0)
+
+        def explore(sign: int) -> Any:
+            def move(i: Any, own: Any, direction: Any) -> Any:
+                length = sign * rates.at(self.radius, turn.step, i) * jax.lax.rsqrt(squared_norm(direction))
+                # The iterate is in the shrunk set, so this projection only removes rounding.
+                return game.set_of(i).nearest(add_scaled(own, length, direction))
+
+            return game.map_actions(move, state.x, normal)
+
+        return [explore(1), explore(-1)] if self.feedback == "two_point" else [explore(1)]
+
+    def tell(self, game: Game, state: State, turn: Turn, feedback: Sequence[Feedback]) -> State:
+        signal, offset = feedback[0].loss, subtract(feedback[0].deployed, state.x)
+        if self.feedback == "two_point":
+            signal, offset = (signal - feedback[1].loss) / 4, subtract(feedback[0].deployed, feedback[1].deployed)
+        elif self.feedback == "baseline":
+            signal = signal - jnp.where(turn.step == 0, signal, state.memory)
+            state = state.replace(memory=updated_baseline(state.memory, feedback[0].loss, turn.step))
+
+        def estimate(i: Any, value: Any, own_offset: Any) -> Any:
+            scale = size(own_offset) / rates.at(self.radius, turn.step, i) ** 2 * value
+            return jax.tree.map(lambda leaf: scale * leaf, own_offset)
+
+        return self.descend(game, state, turn, game.map_actions(estimate, signal, offset), feedback[0].deployed)
+
+
+def derivative_free(
+    step_size: Any = None,
+    radius: Any = None,
+    *,
+    feedback: str = "one_point",
+    batch_size: int = 1,
+    optimizer: Any = None,
+    average: bool | None = None,
+) -> Algorithm:
+    """Deploy x + δv, see only the loss, then x_i ← proj(x_i − η_t (d_i / δ) ℓ_i v_i). Aims at Nash.
+
+    v_i is uniform on the unit sphere of player i's d_i dimensions. The projection is onto the points at least δ inside
+    the feasible set, so every deployed action is feasible. A fixed δ cannot reach an equilibrium nearer to the boundary
+    than that, and is biased unless the game is quadratic; a shrinking one can.
+
+    Args:
+        step_size: η_t. It, `batch_size`, `optimizer` and `average` are as in `stochastic_gradient`.
+        radius: δ: a number or a schedule. Required.
+        feedback: "one_point" as above; "baseline" subtracts a running mean of the player's earlier losses from ℓ_i;
+            "two_point" uses half the difference of the losses at x + δv and x − δv, at two observations a step.
+    """
+    if radius is None:
+        raise TypeError("radius must be given: how far each player explores, in the units of its action; got None")
+    checks.one_of(feedback, "feedback", ("one_point", "baseline", "two_point"))
+    return DerivativeFree(
+        rates.clean(radius, "radius"),
+        feedback,
+        step_size=step_size,
+        batch_size=batch_size,
+        optimizer=optimizer,
+        average=average,
+    )

@@ -1,0 +1,132 @@
+"""The update rule of all gradient methods: step, project, average."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxgames.algorithms import rates
+from jaxgames.algorithms.averaging import Average
+from jaxgames.algorithms.protocol import Algorithm, Turn
+from jaxgames.problem import checks
+from jaxgames.problem.checks import Validity
+from jaxgames.problem.game import Game
+from jaxgames.problem.players import add_scaled, squared_norm, subtract
+from jaxgames.tracing.node import Node
+
+# The first default step moves a player by this share of 1 + ‖x0‖.
+FIRST_REACH = 0.1
+
+
+class State(Node):
+    """The state of a built-in method.
+
+    Attributes:
+        x: the current iterate.
+        stepper: each player's optimiser state, or the memory of the default step size.
+        average: the average of the iterates, if the method reports that.
+        estimate: the adaptive methods' estimate of the effects.
+        memory: whatever else the method remembers.
+        unbiased: whether the gradient's errors are independent with mean zero, as confidence intervals need.
+    """
+
+    x: Any
+    stepper: Any = None
+    average: Average | None = None
+    estimate: Any = None
+    memory: Any = None
+    unbiased: bool = False
+
+
+class Descent(Algorithm):
+    """x_i ← proj(x_i − η_t g_i) for all players at once; subclasses say what to deploy and estimate g.
+
+    Without a step size, η_t = r_t / sqrt(Σ_s ‖g_s‖²) for each player, where r_t is the farthest that it has been from
+    its start. This "distance over gradients" rule does not change when the losses are rescaled.
+    """
+
+    _: dataclasses.KW_ONLY
+    step_size: Any
+    optimizer: Any = None
+    average: bool | None = None
+    batch_size: int = 1
+
+    def __post_init__(self) -> None:
+        self._set(batch_size=checks.count(self.batch_size, "batch_size"))
+        checks.instance(self.average, "average", (bool, type(None)), "True, False or None")
+        if self.step_size is not None:
+            self._set(step_size=rates.clean(self.step_size, "step_size", or_zero=True))
+        if hasattr(self.optimizer, "update"):
+            if self.step_size is not None:
+                raise ValueError(
+                    "optimizer is already built with its own learning rate, so step_size must be None, got "
+                    f"{checks.describe(self.step_size)}; to set it here pass the factory, as in optimizer=optax.adam"
+                )
+        elif self.optimizer is not None:
+            checks.function(self.optimizer, "optimizer", "such as optax.adam, or a built optimiser")
+            if self.step_size is None:
+                raise ValueError("step_size must be given for an optimizer factory to receive, got None")
+
+    def check(self, game: Game, step: Any) -> Validity:
+        return rates.check(self.step_size, "step_size", game, step, or_zero=True)
+
+    @property
+    def discount(self) -> Any:
+        """The weight per step that the past keeps, for a method that tracks a moving equilibrium; else None."""
+        return None
+
+    def project(self, game: Game, i: Any, action: Any, step: Any) -> Any:
+        """Make an action fit to be the iterate at this step."""
+        return game.set_of(i).project(action)
+
+    def _optimizer(self, i: Any, step: Any) -> Any:
+        return self.optimizer if self.step_size is None else self.optimizer(rates.at(self.step_size, step, i))
+
+    def _start(self, game: Game) -> Any:
+        return game.map_actions(lambda i, own: self.project(game, i, own, jnp.zeros((), game.dtype)), game.x0)
+
+    def init(self, game: Game, key: jax.Array) -> State:
+        x, zero = self._start(game), jnp.zeros((), game.dtype)
+        stepper = None
+        if self.optimizer is not None:
+            stepper = game.map(lambda i, own: self._optimizer(i, zero).init(own), x)
+        elif self.step_size is None:
+            stepper = game.map(lambda i, own: [FIRST_REACH * (1 + _norm(squared_norm(own))), zero], x)
+        stationary = game.dynamics is None and self.discount is None
+        untuned = self.step_size is None and self.optimizer is None
+        averaged = (untuned and stationary and game.has_data) if self.average is None else self.average
+        return State(x, stepper, Average.start(x) if averaged else None)
+
+    def ask(self, game: Game, state: State, turn: Turn) -> Sequence[Any]:
+        return [state.x]
+
+    def point(self, game: Game, state: State) -> Any:
+        return state.x if state.average is None else state.average.mean
+
+    def descend(self, game: Game, state: State, turn: Turn, gradient: Any, deployed: Any) -> State:
+        """One step along `gradient`. Players that the method does not move stay where they were `deployed`."""
+
+        def move(i: Any, own: Any, slope: Any, start: Any, stepper: Any) -> list[Any]:
+            if self.optimizer is not None:
+                change, stepper = self._optimizer(i, turn.step).update(slope, stepper, own)
+                # An optimiser that clips or takes signs must not hide a non-finite gradient.
+                moved = add_scaled(add_scaled(own, 1, change), 0, slope)
+            elif self.step_size is None:
+                reach = jnp.maximum(stepper[0], _norm(squared_norm(subtract(own, start))))
+                energy = stepper[1] * (1 if self.discount is None else self.discount) + squared_norm(slope)
+                step_size = reach * jax.lax.rsqrt(jnp.where(energy > 0, energy, 1)) + 0 * energy
+                moved, stepper = add_scaled(own, -step_size, slope), [reach, energy]
+            else:
+                moved = add_scaled(own, -rates.at(self.step_size, turn.step, i), slope)
+            return [self.project(game, i, moved, turn.step + 1), stepper]
+
+        actions, stepper = game.unzip(game.map(move, state.x, gradient, self._start(game), state.stepper))
+        x = game.where_controlled(game.joint(actions), deployed)
+        return state.replace(x=x, stepper=stepper, average=state.average and state.average.add(x, turn.step))
+
+
+def _norm(squared: Any) -> Any:
+    """A square root whose derivative at zero is not NaN."""
+    return jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1)), squared)

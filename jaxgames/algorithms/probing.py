@@ -1,0 +1,119 @@
+"""What the adaptive methods share: random probes, and a linear model of how the data responds."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxgames.algorithms import rates
+from jaxgames.algorithms.descent import Descent, State
+from jaxgames.algorithms.protocol import Turn
+from jaxgames.problem import checks
+from jaxgames.problem.checks import Validity
+from jaxgames.problem.distributions import Objective, batch_mean
+from jaxgames.problem.game import Game
+from jaxgames.problem.location import data_vector, respond, through_block, through_own_block
+from jaxgames.problem.players import add_scaled, size, unvector, vector, vectors
+from jaxgames.tracing.traced import is_float
+
+
+class Probing(Descent):
+    """A method that models z_i as a constant plus Â_i φ(x). φ is the joint action unless `features` is given.
+
+    The estimate has the layout of `LocationFamily.effects`; with `features`, one (m, features) matrix per player.
+    """
+
+    probe_scale: Any
+    probe: str
+    structure: str
+    features: Callable[[Any], Any] | None
+    uses = "data"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(probe_scale=rates.clean(self.probe_scale, "probe_scale"))
+        checks.one_of(self.probe, "probe", ("sign", "normal"))
+        checks.one_of(self.structure, "structure", ("dense", "diagonal"))
+
+    def check(self, game: Game, step: Any) -> Validity:
+        return super().check(game, step) & rates.check(self.probe_scale, "probe_scale", game, step)
+
+    def regressors(self, game: Game, x: Any) -> Any:
+        """φ(x): a vector for each player, or the one vector of features."""
+        if self.features is not None:
+            return vector(self.features(x)).astype(game.dtype)
+        return vectors(x) if game.alike else tuple(vectors(x))
+
+    def _outer(self, residual: jax.Array, regressors: Any) -> Any:
+        def outer(part: jax.Array) -> jax.Array:
+            if self.structure == "diagonal":
+                return jnp.broadcast_to(residual, part.shape) * part
+            return jnp.broadcast_to(residual, (*part.shape[:-1], len(residual)))[..., None] * part[..., None, :]
+
+        return jax.tree.map(outer, regressors)
+
+    def _data_size(self, game: Game, i: Any) -> int:
+        return size([leaf for leaf in jax.tree.leaves(game.observation_shape(i)) if is_float(leaf)])
+
+    def init(self, game: Game, key: jax.Array) -> State:
+        sizes = [self._data_size(game, i) for i in game.distinct_players]
+        if not all(sizes):
+            raise ValueError(
+                "the adaptive methods learn how observations move, so every player needs a distribution with float "
+                "observations, got a player without; use stochastic_gradient or derivative_free"
+            )
+        dimensions = [size(game.action_shape(i)) for i in game.distinct_players]
+        if self.structure == "diagonal" and len({*sizes, *dimensions}) > 1:
+            raise ValueError(
+                f"structure='diagonal' needs all actions and observations to have one size, got actions of size "
+                f"{dimensions} and observations of size {sizes}"
+            )
+        regressors = self.regressors(game, game.x0)
+        estimate = game.map(lambda i: self._outer(jnp.zeros(self._data_size(game, i), game.dtype), regressors))
+        return super().init(game, key).replace(estimate=jax.tree.map(jnp.zeros_like, estimate))
+
+    def raw_probe(self, game: Game, turn: Turn) -> Any:
+        """Independent entries with mean 0 and variance 1, shaped like the joint action."""
+        if self.probe == "normal":
+            return unvector(jax.random.normal(turn.key, (size(game.x0),), game.dtype), game.x0)
+        # One random word holds 32 signs.
+        words = jax.random.bits(turn.key, (-(-size(game.x0) // 32), 1), jnp.uint32)
+        bits = (words >> jnp.arange(32, dtype=jnp.uint32)[None]).ravel()[: size(game.x0)] & 1
+        return unvector(jnp.where(bits == 1, 1, -1).astype(game.dtype), game.x0)
+
+    def probed(self, game: Game, x: Any, turn: Turn) -> Any:
+        """The feasible joint action nearest to x + u."""
+
+        def move(i: Any, own: Any, raw: Any) -> Any:
+            return game.set_of(i).nearest(add_scaled(own, rates.at(self.probe_scale, turn.step, i), raw))
+
+        return game.map_actions(move, x, self.raw_probe(game, turn))
+
+    def predict(self, blocks: Any, regressors: Any) -> Any:
+        """Â_i φ."""
+        return respond(blocks, regressors) if self.features is None else blocks @ regressors
+
+    def refit(self, game: Game, estimate: Any, change: Any, responses: Any, gain: Any) -> Any:
+        """Â_i ← Â_i + (response_i − Â_i change) gainᵀ."""
+
+        def refit_one(i: Any, blocks: Any, response: jax.Array) -> Any:
+            return add_scaled(blocks, 1, self._outer(response - self.predict(blocks, change), gain))
+
+        return game.map(refit_one, estimate, responses)
+
+    def mean_data(self, game: Game, data: Any) -> Any:
+        return game.map(lambda i, batch: batch_mean(data_vector, batch), data)
+
+    def fitted_gradient(self, game: Game, estimate: Any, x: Any, data: Any) -> Any:
+        """∇_{x_i} ℓ_i + Â_i,ownᵀ ∇_z ℓ_i, averaged over the batch."""
+
+        def gradient(i: Any, blocks: Any, batch: Any) -> Any:
+            def objective(z: Any) -> Objective:
+                if self.features is None:
+                    return through_own_block(game.loss_of(i), x, z, blocks, i)
+                return through_block(game.loss_of(i), x, z, blocks, lambda y: self.regressors(game, y))
+
+            return game.own_gradient(lambda y: batch_mean(lambda z: objective(z)(y), batch), x, i)
+
+        return game.map_actions(gradient, estimate, data)

@@ -1,0 +1,88 @@
+"""The protocol that every method follows, a user's own too."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+
+from jaxgames.problem.checks import Validity
+from jaxgames.problem.game import Game
+from jaxgames.tracing.node import Node
+
+USES = ("loss", "data", "gradient")
+
+
+class Turn(NamedTuple):
+    """Where a run stands. `ask` and `tell` of one turn get the same one.
+
+    Attributes:
+        step: the step number, from 0, as a float so that t**2 cannot overflow.
+        stage: a Python int below the algorithm's `stages`.
+        key: the algorithm's own key for this turn.
+    """
+
+    step: jax.Array
+    stage: int
+    key: jax.Array
+
+
+class Feedback(NamedTuple):
+    """What came of deploying one joint action.
+
+    Attributes:
+        deployed: the joint action that was really deployed.
+        loss: each player's loss, averaged over the batch; shape (players,).
+        data: each player's observations, with the batch as their first axis. None if the method uses "loss".
+        gradient: w, averaged over the batch, shaped like the action. None unless the method uses "gradient".
+    """
+
+    deployed: Any
+    loss: Any
+    data: Any = None
+    gradient: Any = None
+
+
+class Algorithm(Node):
+    """Subclass this, declare the method's numbers as annotated fields, and write `tell`.
+
+    The defaults describe a method whose state is the joint action, which it deploys as it is.
+
+    Attributes:
+        uses: what the method sees: "loss", "data" (and losses), or "gradient" (w as well).
+        target: the equilibrium that it aims at: "nash", "stable_point" or None.
+        batch_size: observations per player for each deployed action.
+        stages: turns of `ask` and `tell` in one step.
+    """
+
+    if TYPE_CHECKING:
+
+        @property
+        def uses(self) -> str: ...
+        @property
+        def target(self) -> Any: ...
+        @property
+        def batch_size(self) -> int: ...
+        @property
+        def stages(self) -> int: ...
+    else:
+        uses, target, batch_size, stages = "gradient", "nash", 1, 1
+
+    def init(self, game: Game, key: jax.Array) -> Any:
+        """The first state: any pytree of arrays."""
+        return game.project(game.x0)
+
+    def ask(self, game: Game, state: Any, turn: Turn) -> Sequence[Any]:
+        """A list of the joint actions to deploy."""
+        return [self.point(game, state)]
+
+    def tell(self, game: Game, state: Any, turn: Turn, feedback: Sequence[Feedback]) -> Any:
+        """The next state, given one `Feedback` for each action of `ask`."""
+        raise NotImplementedError(f"{type(self).__name__} must define tell(self, game, state, turn, feedback)")
+
+    def point(self, game: Game, state: Any) -> Any:
+        """The current answer."""
+        return state
+
+    def check(self, game: Game, step: Any) -> Validity:
+        """Raise if the method's numbers are bad for this game at this step; for traced ones, return a boolean."""
+        return True

@@ -1,0 +1,66 @@
+"""Step sizes, radii and probe scales: each a number or a schedule, shared or per player."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgames.problem import checks
+from jaxgames.problem.checks import Validity
+from jaxgames.problem.game import Game
+from jaxgames.problem.players import PerPlayer, check_player_count, is_tuple
+
+
+def clean(rate: Any, name: str, *, or_zero: bool = False) -> Any:
+    """Check what can be checked without a game."""
+    if is_tuple(rate):
+        return tuple(clean(entry, name, or_zero=or_zero) for entry in rate)
+    value = rate.value if isinstance(rate, PerPlayer) else rate
+    if callable(value):
+        return rate
+    value = checks.floats(value, name)
+    checks.positive(value, name, or_zero=or_zero)
+    if isinstance(rate, PerPlayer):
+        return rate
+    if value.ndim:
+        raise ValueError(
+            f"{name} must be a number or a schedule, got an array of shape {value.shape}; for one per player use a "
+            f"tuple or jg.per_player, and to try several use jg.sweep(..., grid={{{name!r}: values}})"
+        )
+    return value
+
+
+def _evaluate(rate: Any, step: Any) -> Any:
+    if is_tuple(rate):
+        values = [_evaluate(entry, step) for entry in rate]
+        return checks.numpy_for(values).stack(values)
+    rate = rate.value if isinstance(rate, PerPlayer) else rate
+    value = rate(step) if callable(rate) else rate
+    return checks.numpy_for(value).asarray(value, step.dtype)
+
+
+def at(rate: Any, step: Any, i: Any) -> Any:
+    """Player i's value at this step. A schedule that turns negative gives NaN, so that the run is reported."""
+    value = jnp.asarray(_evaluate(rate, step))
+    value = value[i] if value.ndim else value
+    return value if isinstance(rate, (np.ndarray, jnp.ndarray)) else jnp.where(value >= 0, value, jnp.nan)
+
+
+def values(rate: Any, name: str, game: Game, step: Any) -> Any:
+    """The value at this step: a scalar, or one for each player."""
+    check_player_count(rate, name, game.players)
+    value = _evaluate(rate, step)
+    if value.shape not in ((), (game.players,) if is_tuple(rate) or isinstance(rate, PerPlayer) else ()):
+        raise ValueError(f"{name} must give one number for a player at each step, got shape {value.shape}")
+    return value
+
+
+def check(rate: Any, name: str, game: Game, step: Any, *, or_zero: bool = False) -> Validity:
+    return rate is None or checks.positive(values(rate, name, game, step), name, or_zero=or_zero)
+
+
+def shared(rate: Any, name: str) -> Any:
+    """`clean`, for a rate that all players have in common."""
+    if is_tuple(rate) or isinstance(rate, PerPlayer):
+        raise TypeError(f"{name} must be one number or schedule for all players, got {checks.describe(rate)}")
+    return clean(rate, name, or_zero=True)

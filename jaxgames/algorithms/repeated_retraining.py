@@ -1,0 +1,46 @@
+"""Deploy, collect a batch, solve the static game on it, repeat."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxgames.algorithms.descent import State
+from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
+from jaxgames.equilibria.inequality import Inequality
+from jaxgames.equilibria.newton import find_root
+from jaxgames.problem import checks
+from jaxgames.problem.game import Game
+from jaxgames.problem.players import subtract, unvector, vector
+
+
+class RepeatedRetraining(Algorithm):
+    batch_size: int
+    uses = "data"
+    target = "stable_point"
+
+    def init(self, game: Game, key: jax.Array) -> State:
+        return State(game.project(game.x0))
+
+    def point(self, game: Game, state: State) -> Any:
+        return state.x
+
+    def tell(self, game: Game, state: State, turn: Turn, feedback: Sequence[Feedback]) -> State:
+        (seen,) = feedback
+
+        def field(x: Any) -> Any:
+            gradient = game.static_gradient(game.where_controlled(x, seen.deployed), seen.data)
+            return game.where_controlled(gradient, subtract(x, seen.deployed))
+
+        root = find_root(Inequality.of_game(game, field), vector(seen.deployed))
+        return State(unvector(jnp.where(root.converged, root.x, jnp.nan), state.x))
+
+
+def repeated_retraining(batch_size: int = 100) -> Algorithm:
+    """Deploy x, collect a batch, and move to the Nash equilibrium of the static game on that batch.
+
+    Aims at the stable point. It contracts by ρ per round when ρ < 1 and may cycle otherwise; its error levels off at
+    that of one batch. A batch whose static game has no solution ends the run as diverged.
+    """
+    return RepeatedRetraining(checks.count(batch_size, "batch_size"))

@@ -1,0 +1,35 @@
+"""The poster's stochastic gradient method."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from jaxgames.algorithms.descent import Descent, State
+from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
+from jaxgames.problem.game import Game
+
+
+class StochasticGradient(Descent):
+    def init(self, game: Game, key: jax.Array) -> State:
+        return super().init(game, key).replace(unbiased=True)
+
+    def tell(self, game: Game, state: State, turn: Turn, feedback: Sequence[Feedback]) -> State:
+        return self.descend(game, state, turn, feedback[0].gradient, feedback[0].deployed)
+
+
+def stochastic_gradient(
+    step_size: Any = None, *, batch_size: int = 1, optimizer: Any = None, average: bool | None = None
+) -> Algorithm:
+    """Draw z_i ~ D_i(x), then x_i ← proj(x_i − η_t w_i(x, z_i)). Aims at the Nash equilibrium.
+
+    w_i is the unbiased gradient that autodiff finds through the loss and the distribution.
+
+    Args:
+        step_size: η_t: a number or a schedule, or a tuple or `per_player` of them. None adapts to the game.
+        batch_size: observations averaged in each step.
+        optimizer: an optax optimiser for each player, built or as a factory that receives `step_size`.
+        average: whether `x` is the average of the iterates. By default it is when neither `step_size` nor
+            `optimizer` is given and the game has data and no dynamics.
+    """
+    return StochasticGradient(step_size=step_size, batch_size=batch_size, optimizer=optimizer, average=average)

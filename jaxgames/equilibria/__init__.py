@@ -1,0 +1,1 @@
+"""Equilibria, what deviating from them gains, and the constants of the theorems."""

@@ -1,0 +1,139 @@
+"""Expectations over a player's data: exact where the sampler's program allows, and otherwise sampled."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgames.equilibria.noise import Noise, explicit_noise
+from jaxgames.problem import keys
+from jaxgames.problem.distributions import ScoreFunction
+from jaxgames.problem.game import Game
+from jaxgames.problem.players import size
+from jaxgames.tracing.degree import degree
+from jaxgames.tracing.traced import trace
+
+SAMPLES = 2**14
+# Samples come in this many independent groups, whose spread gives the standard error.
+GROUPS = 64
+_NUMBERS_PER_GROUP = 2**16
+
+# `average(f, at)` is the mean of f(z) over one group of nodes, with z drawn at the joint action `at`.
+# For a smooth distribution `at` may be None; f then gets the node's z as a function of the joint action.
+Average = Callable[[Callable[[Any], Any], Any], Any]
+
+
+def _at_node(f: Callable[[Any], Any], at: Any, draw: Callable[[Any], Any]) -> Any:
+    return f(draw if at is None else draw(at))
+
+
+def _weighted(values: jax.Array, weights: jax.Array) -> jax.Array:
+    return jnp.sum(values * weights.reshape(-1, *[1] * (values.ndim - 1)), axis=0)
+
+
+class Expectation:
+    """Means over the data of a prepared game. After use, `exact` says whether none was sampled.
+
+    Choices among rows are enumerated. Normal noise is integrated exactly up to degree 3: at zero if the integrand is
+    affine in it, and otherwise at ±√m times each of the m axes.
+    """
+
+    def __init__(self, game: Game, key: jax.Array, samples: int) -> None:
+        self.game, self.key, self.per_group = game, keys.convert(key), max(2, -(-samples // GROUPS))
+        self.exact = True
+        self._noise = [explicit_noise(game, i) if game.distribution_of(i).smooth else None for i in game.distinct_players]
+
+    def mean(self, i: Any, integrand: Callable[[Average], Any], group: Any = None) -> Any:
+        """The mean of `integrand` over all groups of player i's nodes, or where they are sampled, over one `group`."""
+        noise = self._noise[i if len(self._noise) > 1 else 0]
+        order = math.inf if noise is None else self._degree(i, noise, integrand)
+        if noise is not None and order <= 3:
+            groups, nodes = self._exact_nodes(i, noise, 2 * noise.normals if order > 1 else 1)
+        else:
+            self.exact = False
+            groups, nodes = GROUPS, functools.partial(self._sampled_nodes, i)
+            if group is not None:
+                return integrand(nodes(group))
+        if groups == 1:
+            return integrand(nodes(np.int32(0)))
+        # Recomputing a group is cheaper than keeping every group's intermediates for a derivative.
+        each = jax.lax.map(jax.checkpoint(lambda g: integrand(nodes(g))), np.arange(groups, dtype=np.int32))
+        return jax.tree.map(lambda values: values.mean(0), each)
+
+    def _degree(self, i: Any, noise: Noise, integrand: Callable[[Average], Any]) -> float:
+        def at_one_node(normal: jax.Array, choice: jax.Array) -> Any:
+            return integrand(lambda f, at: _at_node(f, at, lambda y: noise.sample(i, y, normal, choice)))
+
+        if not noise.normals:
+            return 0
+        traced = trace(at_one_node, jax.ShapeDtypeStruct((noise.normals,), self.game.dtype), np.int32(0))
+        return degree(traced.graph, traced.arguments[:1])
+
+    def _exact_nodes(self, i: Any, noise: Noise, directions: int) -> tuple[int, Callable[[Any], Average]]:
+        count, dtype = directions * noise.choices, self.game.dtype
+        numbers = self.game.players * (1 + size(self.game.observation_shape(i)))
+        groups = -(-count // max(1, _NUMBERS_PER_GROUP // numbers))
+        per_group = -(-count // groups)
+
+        def at_node(f: Callable[[Any], Any], at: Any, node: jax.Array) -> Any:
+            direction, normal = node % directions, jnp.zeros(noise.normals, dtype)
+            if directions > 1:
+                length = jnp.where(direction % 2 == 0, 1, -1).astype(dtype) * math.sqrt(noise.normals)
+                normal = jnp.where(jnp.arange(noise.normals, dtype=jnp.int32) == direction // 2, length, normal)
+            return _at_node(f, at, lambda y: noise.sample(i, y, normal, node // directions))
+
+        def nodes(group: Any) -> Average:
+            if count == 1:
+                return lambda f, at: at_node(f, at, jnp.int32(0))
+            index = group * per_group + jnp.arange(per_group, dtype=jnp.int32)
+            weights = (index < count).astype(dtype) * (groups / count)
+            return lambda f, at: _weighted(jax.vmap(lambda node: at_node(f, at, node))(index % count), weights)
+
+        return groups, nodes
+
+    def _sampled_nodes(self, i: Any, group: Any) -> Average:
+        game, distribution = self.game, self.game.distribution_of(i)
+        draws = jax.random.split(jax.random.fold_in(jax.random.fold_in(self.key, i), group), self.per_group)
+
+        def pathwise(f: Callable[[Any], Any], at: Any) -> jax.Array:
+            return jax.vmap(lambda key: _at_node(f, at, lambda y: distribution.sample(game.params, i, y, key)))(draws).mean(0)
+
+        def reweighted(f: Callable[[Any], Any], at: Any) -> jax.Array:
+            """The same value, with derivatives of every order from the likelihood ratio."""
+            assert isinstance(distribution, ScoreFunction)
+            fixed, fixed_at = jax.lax.stop_gradient((game, at))
+            data = jax.vmap(lambda key: fixed.distribution_of(i).sample(fixed.params, i, fixed_at, key))(draws)
+            log_prob = jax.vmap(lambda z: distribution.log_prob(game.params, i, at, z))(data)
+            ratio, values = jnp.exp(log_prob - jax.lax.stop_gradient(log_prob)), jax.vmap(f)(data)
+            others = jax.lax.stop_gradient(values.sum(0, keepdims=True) - values) / (len(draws) - 1)
+            return others.mean(0) + _weighted(values - others, ratio / len(draws))
+
+        return reweighted if isinstance(distribution, ScoreFunction) else pathwise
+
+    def _loss(self, i: Any, average: Average, x: Any, at: Any) -> jax.Array:
+        return average(lambda z: self.game.loss_of(i)(x, z), at)
+
+    def loss(self, i: Any, x: Any, group: Any = None) -> jax.Array:
+        """L_i(x)."""
+        return self.mean(i, lambda average: self._loss(i, average, x, x), group)
+
+    def gradient(self, i: Any, x: Any, frozen_at: Any = None, group: Any = None) -> Any:
+        """The gradient of L_i in player i's action: G_i + H_i, or G_i with the data `frozen_at` a joint action."""
+
+        def integrand(average: Average) -> Any:
+            return self.game.own_gradient(lambda y: self._loss(i, average, y, y if frozen_at is None else frozen_at), x, i)
+
+        return self.mean(i, integrand, group)
+
+    def distribution_gradient(self, i: Any, x: Any, y: Any) -> Any:
+        """H_x(y): the effect of player i's action through the distribution at x, on its loss at y."""
+        return self.mean(i, lambda average: self.game.own_gradient(lambda at: self._loss(i, average, y, at), x, i))
+
+    def total_gradient(self, x: Any, group: Any = None) -> Any:
+        """The gradient of Σ L_i in the joint action."""
+        # A gradient of the sum is O(N); a sum of joint gradients is O(N²).
+        return jax.grad(lambda y: self.game.map_numbers(lambda i: self.loss(i, y, group)).sum())(x)

@@ -1,0 +1,1 @@
+"""What a game is: players, losses, distributions and feasible sets."""

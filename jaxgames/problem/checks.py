@@ -1,0 +1,107 @@
+"""Argument checks. Each names the argument, what was expected and what came."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgames.tracing.traced import is_traced
+
+# True, or a traced boolean where the value could not be checked yet.
+Validity = Any
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, (np.ndarray, np.generic, jax.Array, jax.ShapeDtypeStruct)):
+        if isinstance(value, jax.ShapeDtypeStruct) or is_traced(value) or value.size > 6:
+            return f"an array of shape {value.shape}"
+        return " ".join(str(value).split())
+    text = repr(value)
+    return text if len(text) <= 60 else f"a {type(value).__name__}"
+
+
+def shapes(tree: Any) -> Any:
+    return jax.tree.map(np.shape, tree)
+
+
+def same_shapes(a: Any, b: Any) -> bool:
+    (mine, my_structure), (theirs, their_structure) = jax.tree.flatten(a), jax.tree.flatten(b)
+    return my_structure == their_structure and list(map(np.shape, mine)) == list(map(np.shape, theirs))
+
+
+def numpy_for(*values: Any) -> Any:
+    """NumPy where the values are concrete, so that a check can raise even inside the user's `jit`."""
+    return jnp if is_traced(*values) else np
+
+
+def require(holds: Any, name: str, expected: str, got: Any) -> Validity:
+    """Raise if `holds` is concretely false. If it is traced, return it for the run's status."""
+    if is_traced(holds):
+        return jnp.all(holds)
+    if not np.all(holds):
+        if np.size(holds) > 6 and np.shape(holds) == np.shape(got):
+            index = tuple(map(int, np.argwhere(~np.asarray(holds))[0]))
+            raise ValueError(f"{name} must be {expected}, got {np.asarray(got)[index]} at index {index}")
+        raise ValueError(f"{name} must be {expected}, got {describe(got)}")
+    return True
+
+
+def finite(value: Any, name: str) -> Validity:
+    return require(numpy_for(value).isfinite(value), name, "finite", value)
+
+
+def positive(value: Any, name: str, *, or_zero: bool = False) -> Validity:
+    xp = numpy_for(value)
+    value = xp.asarray(value)
+    holds = xp.isfinite(value) & (value >= 0 if or_zero else value > 0)
+    return require(holds, name, "finite and not negative" if or_zero else "finite and positive", value)
+
+
+def floats(value: Any, name: str) -> Any:
+    """`value` as a floating array: NumPy unless it is traced."""
+    try:
+        array = numpy_for(value).asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers, got {describe(value)}") from error
+    if jnp.issubdtype(array.dtype, jnp.floating):
+        return array
+    if array.dtype.kind not in "iub":
+        raise TypeError(f"{name} must be a number or an array of numbers, got {describe(value)}")
+    return array.astype(float)
+
+
+def scalar(value: Any, name: str) -> Any:
+    array = floats(value, name)
+    if array.ndim:
+        raise ValueError(f"{name} must be one number, got an array of shape {array.shape}")
+    return array
+
+
+def count(value: Any, name: str, minimum: int = 1) -> int:
+    """A whole number; 1e4 is one."""
+    if is_traced(value):
+        raise TypeError(f"{name} sets the shape of the work, so it must be a Python int, got a traced value")
+    number = value.item() if getattr(value, "shape", None) == () else value
+    if isinstance(number, bool) or not isinstance(number, numbers.Real):
+        raise TypeError(f"{name} must be a whole number, got {describe(value)}")
+    if not float(number).is_integer() or float(number) < minimum:
+        raise ValueError(f"{name} must be a whole number of at least {minimum}, got {number}")
+    return int(float(number))
+
+
+def one_of(value: Any, name: str, options: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {describe(value)}")
+
+
+def instance(value: Any, name: str, kind: Any, expected: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be {expected}, got {describe(value)}")
+
+
+def function(value: Any, name: str, signature: str) -> None:
+    if not callable(value):
+        raise TypeError(f"{name} must be a function {signature}, got {describe(value)}")

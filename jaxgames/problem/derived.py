@@ -1,0 +1,81 @@
+"""Games made from other games."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgames.problem import checks
+from jaxgames.problem.distributions import BlackBox, Reparameterized, ScoreFunction
+from jaxgames.problem.game import Game, Origin
+from jaxgames.problem.players import is_tuple, player, setting, stack, vector
+from jaxgames.problem.sets import Box
+
+
+def static_game(game: Game, y: Any) -> Game:
+    """The game G(y), in which the data stays distributed as at the joint action `y` whatever is played."""
+    checks.instance(game, "game", Game, "a jg.Game")
+    y = game.as_action(y, "y")
+
+    def frozen(distribution: Any) -> Any:
+        if distribution is None:
+            return None
+
+        def sample(params: Any, i: Any, x: Any, key: jax.Array) -> Any:
+            return distribution.sample(params, i, jax.tree.map(jnp.asarray, y), key)
+
+        return Reparameterized(sample, shared=distribution.shared)
+
+    each = tuple(frozen(setting(game.distribution, i)) for i in game.distinct_players)
+    origin = game.origin and game.origin.replace(game=static_game(game.unconstrained(), game.players_only(y)))
+    return game.replace(distribution=each[0] if game.alike else each, observation_shapes=None, origin=origin)
+
+
+def with_shared_constraints(game: Game, g: Callable[[Any, Any], Any]) -> Game:
+    """The game under constraints `g(params, x) <= 0` that bind all players together.
+
+    One more player picks multipliers λ ≥ 0 with loss −λᵀg, and λᵀg is added to every other loss, so that the Nash
+    point is the variational equilibrium. The new game's `x` is a tuple: each player's action, then λ. Expected losses,
+    exploitability and the social optimum still mean the original losses, subject to `g`.
+    """
+    checks.instance(game, "game", Game, "a jg.Game")
+    checks.function(g, "g", "(params, x) -> array")
+    if game.origin is not None:
+        raise ValueError("game already has shared constraints; give them all to one call, as one array from g")
+    players, stacked = game.players, not is_tuple(game.x0)
+
+    def actions(x: Any) -> Any:
+        return stack(x[:players]) if stacked else x[:players]
+
+    def constraint(params: Any, x: Any) -> jax.Array:
+        return vector(g(params, x))
+
+    def loss(params: Any, i: int, x: Any, z: Any) -> jax.Array:
+        price = x[players] @ constraint(params, actions(x)).astype(game.dtype)
+        return -price if i == players else setting(game.loss, i)(params, i, actions(x), z) + price
+
+    def adapted(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda params, i, x, last: function(params, i, actions(x), last)
+
+    def distribution_of(i: int) -> Any:
+        given = setting(game.distribution, i)
+        if isinstance(given, ScoreFunction):
+            return ScoreFunction(adapted(given.sample), adapted(given.log_prob), shared=given.shared)
+        kind = BlackBox if isinstance(given, BlackBox) else Reparameterized
+        return given and kind(adapted(given.sample), shared=given.shared)
+
+    def dynamics(params: Any, deployed: Any, step: Any, key: jax.Array) -> Any:
+        return game.dynamics(params, actions(deployed), step, key)
+
+    multipliers = np.zeros(jax.eval_shape(lambda x: constraint(game.params, x), game.x0).shape, game.dtype)
+    return Game(
+        loss,
+        (*map(distribution_of, range(players)), None),
+        x0=(*(player(game.x0, i) for i in range(players)), multipliers),
+        feasible=(*map(game.set_of, range(players)), Box(0, np.inf)),
+        params=game.params,
+        dynamics=game.dynamics and dynamics,
+        origin=Origin(game.replace(params=None), constraint),
+    )

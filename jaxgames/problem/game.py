@@ -1,0 +1,272 @@
+"""The game, and the operations over its players that algorithms are written with."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgames.problem import checks, keys
+from jaxgames.problem.checks import Validity
+from jaxgames.problem.distributions import Distribution, NoData, batch_mean
+from jaxgames.problem.location import LocationFamily
+from jaxgames.problem.players import (
+    PerPlayer,
+    check_player_count,
+    count_players,
+    is_tuple,
+    player,
+    row,
+    setting,
+    size,
+    stack,
+    with_player,
+)
+from jaxgames.problem.sets import Everywhere, Set
+from jaxgames.tracing.node import Node, dynamic_leaves
+from jaxgames.tracing.rows import gradient_row
+from jaxgames.tracing.traced import is_float, shape_of
+
+
+def _internal() -> Any:
+    return dataclasses.field(default=None, repr=False, kw_only=True)
+
+
+class Origin(Node):
+    """What `with_shared_constraints` was given. The game's `params` are those of the game that holds this."""
+
+    game: "Game"
+    constraint: Callable[[Any, Any], jax.Array]
+
+
+class Game(Node):
+    """Player i picks x_i in its feasible set to minimise E[loss(params, i, x, z_i)], with z_i drawn from D_i(x).
+
+    An outermost plain tuple means one entry per player, for `x0`, `loss`, `distribution` and `feasible`. Any other
+    `x0` holds alike players on its first axis.
+
+    Args:
+        loss: `loss(params, i, x, z)`, a scalar. `z` is one observation, any pytree. Only a derivative-free `Learner`
+            can do with None.
+        distribution: how the data depends on the actions, or None for a game without data.
+        x0: the joint action that runs start from. Results take its structure and precision.
+        feasible: a set from `jg.sets` for one player's action, or None for no constraint.
+        params: any pytree, passed to the game's functions. Its ints, bools and strings are static.
+        dynamics: `dynamics(params, deployed, step, key) -> params`, applied after each step.
+    """
+
+    loss: Any
+    distribution: Any = None
+    _: dataclasses.KW_ONLY
+    x0: Any
+    feasible: Any = None
+    params: Any = None
+    dynamics: Any = None
+    # Set by `with_shared_constraints`.
+    origin: Any = _internal()
+    # Set by `prepare`: the shapes of one observation of each distinct player.
+    observation_shapes: Any = _internal()
+    # Set by `prepare` when alike players' functions need `i` as a Python int.
+    unrolled: Any = _internal()
+    # The players that the algorithm moves, when it does not move all.
+    controlled: Any = _internal()
+
+    def __post_init__(self) -> None:
+        self._set(x0=_clean_start(self.x0), params=jax.tree.map(_clean_parameter, self.params))
+        for name in ("loss", "distribution", "feasible"):
+            check_player_count(getattr(self, name), name, self.players)
+        for loss in _entries(self.loss) if self.loss is not None else ():
+            checks.function(loss, "loss", "(params, i, x, z) -> scalar")
+        if self.dynamics is not None:
+            checks.function(self.dynamics, "dynamics", "(params, deployed, step, key) -> params")
+        for distribution in filter(None, _entries(self.distribution)):
+            expected = "None or a jg.Reparameterized, LocationFamily, ScoreFunction or BlackBox"
+            checks.instance(distribution, "distribution", Distribution, expected)
+            distribution.check_fits(self.x0)
+        for i in self.distinct_players:
+            checks.instance(self.set_of(i), "feasible", Set, "None or a set from jg.sets, such as Box(0, 1)")
+            self.set_of(i).check_fits(self.action_shape(i))
+        self.check()
+
+    def check(self) -> Validity:
+        """Raise for a bad concrete value, and return whether the traced ones are good."""
+        valid = True
+        for leaf in jax.tree.leaves(self.x0):
+            valid &= checks.finite(leaf, "x0")
+        for leaf in filter(is_float, dynamic_leaves(self.params)):
+            valid &= checks.require(~checks.numpy_for(leaf).isnan(leaf), "params", "free of NaN", leaf)
+        for part in filter(None, (*_entries(self.distribution), *_entries(self.feasible))):
+            valid &= (part.value if isinstance(part, PerPlayer) else part).check()
+        return valid
+
+    @property
+    def players(self) -> int:
+        return count_players(self.x0)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(jax.tree.leaves(self.x0)[0].dtype)
+
+    @property
+    def alike(self) -> bool:
+        """Whether values per player are stacked on a first axis; otherwise they are a tuple."""
+        if isinstance(self.distribution, LocationFamily) and self.distribution.lists_players:
+            return False
+        return not any(map(is_tuple, (self.x0, self.loss, self.distribution, self.feasible)))
+
+    @property
+    def distinct_players(self) -> range:
+        return range(1 if self.alike and not self.unrolled else self.players)
+
+    @property
+    def has_data(self) -> bool:
+        return bool(jax.tree.leaves(self.observation_shapes)) or any(_entries(self.distribution))
+
+    def has_distribution(self, kind: Any) -> bool:
+        return any(isinstance(distribution, kind) for distribution in _entries(self.distribution))
+
+    def distribution_of(self, i: Any) -> Distribution:
+        return setting(self.distribution, i) or NoData()
+
+    def set_of(self, i: Any) -> Set:
+        feasible = setting(self.feasible, i)
+        return Everywhere() if feasible is None else feasible
+
+    def action_shape(self, i: Any) -> Any:
+        if is_tuple(self.x0):
+            return jax.tree.map(shape_of, self.x0[i])
+        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), self.x0)
+
+    def observation_shape(self, i: Any) -> Any:
+        return self.observation_shapes[i if len(self.observation_shapes) > 1 else 0]
+
+    def loss_of(self, i: Any) -> Callable[[Any, Any], jax.Array]:
+        """Player i's loss as a function of (x, z)."""
+        return lambda x, z: setting(self.loss, i)(self.params, i, x, z)
+
+    def map(self, function: Callable[..., Any], *values: Any, batch_size: int | None = None) -> Any:
+        """`function(i, *player i's entries of values)` for every player, stacked if they are alike, else a tuple."""
+        if not self.alike:
+            return tuple(
+                function(i, *(value[i] if is_tuple(value) else row(value, i) for value in values))
+                for i in range(self.players)
+            )
+        if self.unrolled:
+            return stack([function(i, *row(values, i)) for i in range(self.players)])
+        arguments = jnp.arange(self.players, dtype=jnp.int32), *values
+        if batch_size is not None and batch_size < self.players:
+            return jax.lax.map(lambda entries: function(*entries), arguments, batch_size=batch_size)
+        return jax.vmap(function)(*arguments)
+
+    def joint(self, actions: Any) -> Any:
+        """One action per player, as `map` gives them, in the structure of `x0`."""
+        return actions if self.alike or is_tuple(self.x0) else stack(actions)
+
+    def unzip(self, results: Any) -> list[Any]:
+        """Split what `map` gave for a function that returns a list into one value per item."""
+        return list(results if self.alike else zip(*results, strict=True))
+
+    def map_actions(self, function: Callable[..., Any], *values: Any) -> Any:
+        """`map`, for a function that returns an action."""
+        return self.joint(self.map(function, *values))
+
+    def map_numbers(self, function: Callable[..., Any], *values: Any, batch_size: int | None = None) -> jax.Array:
+        """`map`, for a function that returns a number."""
+        numbers = self.map(function, *values, batch_size=batch_size)
+        return numbers if self.alike else jnp.stack(numbers)
+
+    def project(self, x: Any) -> Any:
+        """The nearest feasible joint action."""
+        return x if self.feasible is None else self.map_actions(lambda i, own: self.set_of(i).project(own), x)
+
+    def own_gradient(self, objective: Callable[[Any], jax.Array], x: Any, i: Any) -> Any:
+        """The gradient in player i's action of a function of the joint action."""
+        if is_tuple(x):
+            return jax.grad(lambda own: objective(with_player(x, i, own)))(x[i])
+        return gradient_row(objective, x, i)
+
+    def static_gradient(self, x: Any, data: Any) -> Any:
+        """Each player's ∇_{x_i} ℓ_i(x, z_i) with its data held fixed, averaged over the batch."""
+
+        def gradient(i: Any, batch: Any) -> Any:
+            return self.own_gradient(lambda y: batch_mean(lambda z: self.loss_of(i)(y, z), batch), x, i)
+
+        return self.map_actions(gradient, data)
+
+    def where_controlled(self, own: Any, others: Any) -> Any:
+        """The joint action with `own` for the players that the algorithm moves, and `others` for the rest."""
+        if self.controlled is None:
+            return own
+        for i in self.controlled:
+            others = with_player(others, i, player(own, i))
+        return others
+
+    def unconstrained(self) -> "Game":
+        """The game before `with_shared_constraints`, whose losses are the players' welfare."""
+        return self if self.origin is None else self.origin.game.replace(params=self.params)
+
+    def players_only(self, x: Any) -> Any:
+        """A joint action of this game as one of `unconstrained()`."""
+        if self.origin is None:
+            return x
+        return x[:-1] if is_tuple(self.origin.game.x0) else stack(x[:-1])
+
+    def key_of(self, i: Any, words: jax.Array, stream: int, step: Any) -> jax.Array:
+        """The key of player i's draw; see `keys.stream`."""
+        return keys.stream(words, stream, step, 0 if self.distribution_of(i).shared else i + 1)
+
+    def as_action(self, x: Any, name: str) -> Any:
+        """A user's joint action, with the structure, shapes and precision of `x0`."""
+        return clean_like(x, self.x0, name, "x0")
+
+
+def clean_like(value: Any, like: Any, name: str, like_name: str) -> Any:
+    structure = jax.tree.structure(like)
+    try:
+        given = structure.flatten_up_to(tuple(value) if is_tuple(like) and type(value) is not dict else value)
+    except (ValueError, TypeError):
+        given = None
+    leaves = [checks.floats(leaf, name) for leaf in given or ()]
+    expected = jax.tree.leaves(like)
+    if [leaf.shape for leaf in leaves] != [leaf.shape for leaf in expected]:
+        got = checks.shapes(structure.unflatten(leaves) if given else value)
+        raise ValueError(f"{name} must have the shape of {like_name}, {checks.shapes(like)}, got {got}")
+    for leaf in leaves:
+        checks.finite(leaf, name)
+    return structure.unflatten([leaf.astype(want.dtype) for leaf, want in zip(leaves, expected, strict=True)])
+
+
+def _entries(value: Any) -> tuple[Any, ...]:
+    return value if is_tuple(value) else (value,)
+
+
+def _clean_parameter(leaf: Any) -> Any:
+    if isinstance(leaf, (np.integer, np.bool_)):
+        return leaf.item()
+    return np.asarray(leaf) if hasattr(leaf, "__array__") and not isinstance(leaf, jax.Array) else leaf
+
+
+def _clean_start(x0: Any) -> Any:
+    def is_number_list(part: Any) -> bool:
+        return type(part) is list and all(np.ndim(leaf) == 0 for leaf in jax.tree.leaves(part))
+
+    if type(x0) is list and not is_number_list(x0) and len({str(checks.shapes(entry)) for entry in x0}) == 1:
+        raise TypeError(
+            "x0 must be a tuple for one entry per player, or an array with the players on its first axis, "
+            "got a list of arrays; use tuple(x0) or jnp.stack(x0)"
+        )
+    leaves, structure = jax.tree.flatten(x0, is_leaf=is_number_list)
+    typed = [leaf.dtype for leaf in leaves if is_float(leaf) and hasattr(leaf, "dtype")]
+    dtype = jax.dtypes.canonicalize_dtype(max(typed, key=lambda dtype: dtype.itemsize, default=float))
+    arrays = [leaf if isinstance(leaf, jax.Array) else checks.floats(leaf, "x0") for leaf in leaves]
+    x0 = structure.unflatten([array if array.dtype == dtype else array.astype(dtype) for array in arrays])
+    if not all(map(size, _entries(x0))) or not leaves:
+        raise ValueError(f"x0 must give every player at least one number, got shape {checks.shapes(x0)}")
+    if not is_tuple(x0) and (len({array.shape[:1] for array in arrays}) > 1 or arrays[0].ndim == 0):
+        raise ValueError(
+            "x0 must hold the players on the first axis of every array, or be a tuple with one entry per player, "
+            f"got shape {checks.shapes(x0)}"
+        )
+    return x0

@@ -1,0 +1,57 @@
+"""Random keys: either kind comes in, and Philox keys drive the draws."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgames.problem import checks
+
+# On a CPU Philox draws about twice as fast as JAX's default, and compiles several times faster.
+FAST, DEFAULT = "philox4x32", "threefry2x32"
+STREAMS = 1024
+
+
+def as_key(key: Any) -> jax.Array:
+    """One typed key, from a typed or an old-style one."""
+    dtype = getattr(key, "dtype", None)
+    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        if key.shape == ():
+            return key
+    elif dtype == jnp.uint32 and key.ndim == 1:
+        return jax.random.wrap_key_data(key)
+    raise TypeError(f"key must be one JAX key, such as jax.random.key(0), got {checks.describe(key)}")
+
+
+def convert(key: jax.Array, generator: str = FAST) -> jax.Array:
+    """The same key for another generator."""
+    if jax.random.key_impl(key) == generator:
+        return key
+    words = jax.random.key_data(key)
+    if words.shape != (2,):
+        words = jax.random.bits(key, (2,), jnp.uint32)
+    return jax.random.wrap_key_data(words, impl=generator)
+
+
+def run_words(key: jax.Array) -> jax.Array:
+    """The two well-mixed words that all keys of a run derive from."""
+    # The high bit keeps clear of the small numbers that users fold into the same key.
+    return jax.random.key_data(jax.random.fold_in(convert(key), np.uint32(2**31)))
+
+
+def stream(words: jax.Array, number: int, step: Any = 0, player: Any = 0) -> jax.Array:
+    """The key of one stream below `STREAMS`, for one step and player.
+
+    Philox gives independent draws for any two distinct keys, however alike, so no hashing is needed here.
+    """
+    step, player = jnp.asarray(step, jnp.uint32), jnp.asarray(player, jnp.uint32)
+    return jax.random.wrap_key_data(jnp.stack([words[0] + (player * STREAMS + number), words[1] + step]), impl=FAST)
+
+
+def key_shape() -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((), jax.random.key_dtype(FAST))
+
+
+def is_key(value: Any) -> bool:
+    return hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)

@@ -1,0 +1,216 @@
+"""Feasible sets. Each describes one player's action, which may be any pytree."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgames.problem import checks
+from jaxgames.problem.checks import Validity
+from jaxgames.problem.players import add_scaled, size, squared_norm, subtract, unvector, vector
+from jaxgames.tracing.node import Node
+
+__all__ = ["Ball", "Box", "Projection", "Set", "Simplex"]
+
+
+def _floats(value: Any, name: str) -> Any:
+    """A number, an array (a list of numbers is one) or a pytree of them."""
+
+    def is_array(part: Any) -> bool:
+        return type(part) in (list, tuple) and all(np.ndim(leaf) == 0 for leaf in jax.tree.leaves(part))
+
+    if value is None:
+        raise TypeError(f"{name} must be a number or an array, got None; an open side is jnp.inf or -jnp.inf")
+    return jax.tree.map(lambda part: checks.floats(part, name), value, is_leaf=is_array)
+
+
+def _spread(value: Any, action: Any, name: str) -> Any:
+    """`value` with the structure and shapes of `action`."""
+
+    def fit(part: Any, leaf: Any) -> Any:
+        return checks.numpy_for(part).broadcast_to(part, np.shape(leaf))
+
+    try:
+        return jax.tree.map(lambda part, branch: jax.tree.map(lambda leaf: fit(part, leaf), branch), value, action)
+    except (ValueError, TypeError) as error:
+        raise ValueError(
+            f"{name} must fit one player's action, of shape {checks.shapes(action)}, got {checks.shapes(value)}; "
+            "wrap a set whose arrays have a player axis in jg.per_player"
+        ) from error
+
+
+class Set(Node):
+    """A closed convex set."""
+
+    # Whether each coordinate is projected alone.
+    separable: ClassVar[bool] = False
+
+    def project(self, action: Any) -> Any:
+        """The nearest point of the set. A non-finite action stays non-finite, so that divergence shows."""
+        return jax.tree.map(lambda inside, given: inside + 0 * given, self.nearest(action), action)
+
+    def nearest(self, action: Any) -> Any:
+        raise NotImplementedError
+
+    def shrunk(self, margin: Any) -> "Set":
+        """The points whose whole ball of radius `margin` lies in the set."""
+        raise NotImplementedError
+
+    def inradius(self) -> Any:
+        """The radius of the largest ball that fits inside."""
+        raise ValueError(
+            f"derivative-free play explores a ball around each action, and cannot form the inner set of a "
+            f"{type(self).__name__}; use a Box or a Ball, or another method"
+        )
+
+    def check(self) -> Validity:
+        return True
+
+    def check_fits(self, action: Any) -> None:
+        """Raise if the set's arrays do not fit this action."""
+
+
+class Box(Set):
+    """lower ≤ x ≤ upper. A bound is a number, an array or a pytree like the action, and may be infinite."""
+
+    lower: Any
+    upper: Any
+    separable: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        self._set(lower=_floats(self.lower, "Box's lower"), upper=_floats(self.upper, "Box's upper"))
+        self.check()
+
+    def _bounds(self) -> list[tuple[Any, Any]]:
+        lower, upper = jax.tree.leaves(self.lower), jax.tree.leaves(self.upper)
+        try:
+            if len(lower) < len(upper):
+                lower = jax.tree.leaves(jax.tree.broadcast(self.lower, self.upper))
+            elif len(upper) < len(lower):
+                upper = jax.tree.leaves(jax.tree.broadcast(self.upper, self.lower))
+            return [checks.numpy_for(pair).broadcast_arrays(*pair) for pair in zip(lower, upper, strict=True)]
+        except ValueError as error:
+            got = f"{checks.shapes(self.lower)} and {checks.shapes(self.upper)}"
+            raise ValueError(f"Box's lower and upper must have matching shapes, got {got}") from error
+
+    def check(self) -> Validity:
+        valid = True
+        for lower, upper in self._bounds():
+            holds = (lower <= upper) & (lower < np.inf) & (upper > -np.inf)
+            valid &= checks.require(holds, "Box's lower", "at most its upper, or the box is empty", lower)
+        return valid
+
+    def check_fits(self, action: Any) -> None:
+        _spread(self.lower, action, "Box's lower")
+        _spread(self.upper, action, "Box's upper")
+
+    def nearest(self, action: Any) -> Any:
+        # Faster than jnp.clip on a CPU, and its derivative on the boundary is that of the inside.
+        def clip(x: Any, lower: Any, upper: Any) -> Any:
+            x = jnp.where(x < lower, lower, x)
+            return jnp.where(x > upper, upper, x)
+
+        return jax.tree.map(clip, action, _spread(self.lower, action, "lower"), _spread(self.upper, action, "upper"))
+
+    def shrunk(self, margin: Any) -> "Box":
+        lower = jax.tree.map(lambda bound: bound + margin, self.lower)
+        return self.replace(lower=lower, upper=jax.tree.map(lambda bound: bound - margin, self.upper))
+
+    def inradius(self) -> Any:
+        return checks.numpy_for(self).array([(upper - lower).min() / 2 for lower, upper in self._bounds()]).min()
+
+
+class Ball(Set):
+    """‖x − center‖ ≤ radius, in the Euclidean norm over all leaves of the action."""
+
+    radius: Any
+    center: Any = 0.0
+
+    def __post_init__(self) -> None:
+        self._set(radius=checks.floats(self.radius, "Ball's radius"), center=_floats(self.center, "Ball's center"))
+        self.check()
+
+    def check(self) -> Validity:
+        valid = checks.require(self.radius >= 0, "Ball's radius", "zero or more", self.radius)
+        for leaf in jax.tree.leaves(self.center):
+            valid &= checks.finite(leaf, "Ball's center")
+        return valid
+
+    def check_fits(self, action: Any) -> None:
+        checks.scalar(self.radius, "Ball's radius (use jg.per_player for one each)")
+        _spread(self.center, action, "Ball's center")
+
+    def nearest(self, action: Any) -> Any:
+        center = _spread(self.center, action, "center")
+        offset = subtract(action, center)
+        # In units of the largest entry, the squares neither overflow nor vanish.
+        unit = jax.lax.stop_gradient(jnp.max(jnp.abs(vector(offset))))
+        unit = jnp.clip(unit, jnp.finfo(unit.dtype).tiny, 1 / jnp.finfo(unit.dtype).tiny / 4)
+        squared = squared_norm(jax.tree.map(lambda leaf: leaf / unit, offset))
+        outside = jnp.sqrt(jax.lax.stop_gradient(squared)) * unit > self.radius
+        scale = jnp.where(outside, self.radius, 0) * jax.lax.rsqrt(jnp.where(outside, squared, 1))
+        boundary = add_scaled(center, scale, jax.tree.map(lambda leaf: leaf / unit, offset))
+        return jax.tree.map(lambda edge, inside: jnp.where(outside, edge, inside), boundary, action)
+
+    def shrunk(self, margin: Any) -> "Ball":
+        return self.replace(radius=self.radius - margin)
+
+    def inradius(self) -> Any:
+        return self.radius
+
+
+class Simplex(Set):
+    """x ≥ 0 with entries that add up to `total`."""
+
+    total: Any = 1.0
+
+    def __post_init__(self) -> None:
+        self._set(total=checks.floats(self.total, "Simplex's total"))
+        self.check()
+
+    def check(self) -> Validity:
+        return checks.positive(self.total, "Simplex's total")
+
+    def check_fits(self, action: Any) -> None:
+        checks.scalar(self.total, "Simplex's total (use jg.per_player for one each)")
+
+    def nearest(self, action: Any) -> Any:
+        flat = vector(action)
+        # The answer ignores a common shift, and large entries would swallow `total` in rounding.
+        flat -= jax.lax.stop_gradient(jnp.max(flat))
+        descending = -jnp.sort(-jax.lax.stop_gradient(flat))
+        threshold = jnp.max((jnp.cumsum(descending) - self.total) / jnp.arange(1, size(flat) + 1, dtype=flat.dtype))
+        support = flat >= threshold
+        shift = (jnp.sum(jnp.where(support, flat, 0)) - self.total) / jnp.sum(support, dtype=flat.dtype)
+        return unvector(jnp.where(support & (flat >= shift), flat - shift, 0), action)
+
+
+class Projection(Set):
+    """A set given by `function(action)`, which returns the nearest feasible action."""
+
+    function: Callable[[Any], Any]
+
+    def __post_init__(self) -> None:
+        checks.function(self.function, "Projection's function", "(action) -> action")
+
+    def nearest(self, action: Any) -> Any:
+        return self.function(action)
+
+
+class Everywhere(Set):
+    """No constraint."""
+
+    separable: ClassVar[bool] = True
+
+    def nearest(self, action: Any) -> Any:
+        return action
+
+    project = nearest
+
+    def shrunk(self, margin: Any) -> "Everywhere":
+        return self
+
+    def inradius(self) -> Any:
+        return np.inf

@@ -1,0 +1,63 @@
+"""The result of one run."""
+
+import enum
+from typing import Any
+
+from jaxgames.tracing.node import Node
+
+
+class Status(enum.IntEnum):
+    """How a run ended. `OK` does not claim convergence.
+
+    `DIVERGED`: x is no longer finite, or too large to square; try a smaller step size. `INVALID`: a traced argument,
+    which could not raise, was bad (a negative step size, say), and the results are NaN.
+    """
+
+    OK = 0
+    DIVERGED = 1
+    INVALID = 2
+
+
+class RunState(Node):
+    """All that a run needs to go on. The algorithm's own attributes, such as `estimate`, can be read from it too.
+
+    Attributes:
+        algorithm: the algorithm's state.
+        deployed: the joint actions of the last step, stacked on a first axis.
+        params: the current parameters of a game with dynamics.
+        baseline: the running mean of the losses, for a score function.
+        step: the steps taken.
+        observations: the observations that each player has used.
+    """
+
+    algorithm: Any
+    deployed: Any
+    params: Any
+    baseline: Any
+    step: Any = None
+    observations: Any = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "algorithm" or not isinstance(self.algorithm, Node):
+            raise AttributeError(f"the run's state has no attribute {name!r}; the algorithm's own state is .algorithm")
+        return getattr(self.algorithm, name)
+
+
+class Run(Node):
+    """What `solve` returns.
+
+    Attributes:
+        x: the final joint action, with the structure of `x0`.
+        state: pass it to `solve` to go on.
+        status: a `Status` code.
+        step: the recorded steps.
+        observations: the observations per player up to each of them.
+        trace: each metric's values, with the recorded steps on the first axis.
+    """
+
+    x: Any
+    state: RunState
+    status: Any
+    step: Any
+    observations: Any
+    trace: dict[str, Any]

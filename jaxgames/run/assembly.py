@@ -1,0 +1,73 @@
+"""Turn the ledgers of a sweep's groups into its labelled result."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from jaxgames.results.run import Status
+from jaxgames.results.sweep import Sweep
+from jaxgames.run.budget import Budget
+from jaxgames.run.cells import Group
+from jaxgames.run.grid import Grid
+from jaxgames.run.ledger import Ledger
+
+
+def assemble(groups: list[Group], ledgers: list[Ledger], grid: Grid, budget: Budget, reference_error: np.ndarray, info: dict[str, Any]) -> Sweep:
+    seeds, names, along = info["seeds"], tuple(grid.axes), "step" if budget.unit == "steps" else "observations"
+
+    def over_grid(parts: list[np.ndarray]) -> np.ndarray:
+        """One array from each group's, which has its cells first."""
+        whole = parts[0]
+        if len(parts) > 1:
+            whole = np.empty((grid.size, *whole.shape[1:]), whole.dtype)
+            for group, part in zip(groups, parts, strict=True):
+                whole[group.cells] = part
+        return whole.reshape(*grid.shape, *whole.shape[1:])
+
+    def at_points(group: Group, values: np.ndarray, axis: int) -> np.ndarray:
+        distinct, repeats = np.unique(group.recorded, return_inverse=True)
+        return values if len(distinct) == len(repeats) else values.take(repeats, axis)
+
+    grid_coords = {name: axis.labels for name, axis in grid.axes.items()}
+    coords: dict[str, Any] = {**grid_coords, along: budget.points}
+    if along == "step":
+        used = [np.tile(budget.points * group.code.observations_per_step, (len(group.cells), 1)) for group in groups]
+        alike = len({group.code.observations_per_step for group in groups}) == 1
+        coords["observations"] = (along, used[0][0]) if alike else ((*names, along), over_grid(used))
+
+    def dataset(part: Any, *dims: str) -> xr.Dataset:
+        variables = {}
+        for k, name in enumerate(groups[0].code.metrics):
+            values = over_grid([part(group, ledger, k) for group, ledger in zip(groups, ledgers, strict=True)])
+            own = [f"{name}_dim_{axis}" for axis in range(values.ndim - len(names) - len(dims))]
+            variables[name] = (*names, *dims, *own), values
+        return xr.Dataset(variables, coords | ({"seed": np.arange(seeds)} if "seed" in dims else {}))
+
+    def curve(group: Group, values: np.ndarray, k: int) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return at_points(group, np.moveaxis(values, -1, 0), 1).astype(group.code.measure.outputs[k].aval.dtype)
+
+    def stderr(group: Group, ledger: Ledger, k: int) -> np.ndarray:
+        return curve(group, np.sqrt(ledger.squares[k] / (seeds * (seeds - 1) or np.nan)), k)
+
+    sound = over_grid([ledger.answer[-1] for ledger in ledgers])
+    status = np.where(sound, np.int8(Status.OK), np.int8(Status.DIVERGED))
+    rows = over_grid([np.stack(np.broadcast_arrays(k, np.arange(len(g.cells))), 1) for k, g in enumerate(groups)])
+    cells = xr.Dataset(
+        {
+            "status": ((*names, "seed"), status),
+            "reference_error": (names, reference_error.reshape(grid.shape)),
+            "block": (names, rows[..., 0]),
+            "row": (names, rows[..., 1]),
+        },
+        grid_coords | {"seed": np.arange(seeds)},
+    )
+    return Sweep(
+        dataset(lambda group, ledger, k: curve(group, ledger.mean[k], k), along),
+        dataset(stderr, along),
+        dataset(lambda group, ledger, k: at_points(group, ledger.runs[k], 2), "seed", along) if info["keep_runs"] else None,
+        cells,
+        [group.x_tree.unflatten(ledger.answer[:-1]) for group, ledger in zip(groups, ledgers, strict=True)],
+        info,
+    )

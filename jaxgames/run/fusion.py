@@ -1,0 +1,42 @@
+"""Decide which values of a step are stored. Left alone, XLA's CPU backend recomputes cheap ones many times over."""
+
+import math
+
+from jaxgames.tracing.graph import Graph, Op, Slot
+
+# XLA stops fusing a value into an expression that reads it at more than about this many places.
+CHAIN = 12
+# These only change how elements are addressed.
+_VIEWS = frozenset("broadcast_in_dim convert_element_type dynamic_slice reshape rev slice squeeze transpose".split())
+
+
+def _terms(op: Op) -> int:
+    """How many terms the operation combines into one element."""
+    if op.name == "dot_general":
+        return math.prod(op.inputs[0].aval.shape[axis] for axis in op.params["dimension_numbers"][0][0])
+    return min(CHAIN, op.inputs[0].aval.size // max(1, op.outputs[0].aval.size)) if op.name.startswith("reduce_") else 1
+
+
+def _rereads(op: Op, operand: Slot) -> bool:
+    """Whether the operation reads the elements of this operand more than once."""
+    reads = max((slot.aval.size for slot in op.outputs), default=0) * _terms(op)
+    return reads > operand.aval.size and op.name not in ("concatenate", "stack")
+
+
+def worth_storing(graph: Graph) -> set[Slot]:
+    """The computed values that would otherwise be computed more than once, or be cut off at a bad place."""
+    variable = graph.dependents(graph.inputs)
+    # For each value, the stored values that it goes into, and at how many places it is read on the way.
+    feeds: dict[Slot, dict[Slot, float]] = {slot: {slot: 1} for slot in graph.outputs}
+    stored = set()
+    for op in reversed(graph.ops):
+        users = {user: places for slot in op.outputs for user, places in feeds.get(slot, {}).items()}
+        crowded = max(users.values(), default=0) * (_terms(op) if op.name.startswith("reduce_") else 1) > CHAIN
+        is_opaque = op.name.startswith(("random_", "scatter"))
+        if op.name not in _VIEWS and (len(users) > 1 or crowded or is_opaque):
+            stored.update(variable.intersection(op.outputs))
+            users = dict.fromkeys(op.outputs[:1], 1)
+        for slot in op.inputs:
+            known, factor = feeds.setdefault(slot, {}), math.inf if _rereads(op, slot) else _terms(op)
+            known.update({user: max(known.get(user, 0), places * factor) for user, places in users.items()})
+    return stored

@@ -1,0 +1,233 @@
+"""Drive an algorithm with observations from outside."""
+
+import functools
+import os
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgames.algorithms.mixed import as_algorithm
+from jaxgames.algorithms.protocol import Feedback
+from jaxgames.problem import checks, keys
+from jaxgames.problem.distributions import Reparameterized
+from jaxgames.problem.game import Game, clean_like
+from jaxgames.problem.players import row, stack
+from jaxgames.problem.prepare import cast, prepare
+from jaxgames.results import archive
+from jaxgames.results.run import RunState
+from jaxgames.run import stepping
+from jaxgames.run.observations import Layout, clean_players
+from jaxgames.tracing.degree import degree
+from jaxgames.tracing.graph import Graph
+from jaxgames.tracing.traced import CACHE_SIZE, compiled, is_float, trace
+
+KIND, VERSION = "learner", 1
+
+
+@functools.lru_cache(CACHE_SIZE)
+def _jitted(graph: Graph) -> Any:
+    return jax.jit(lambda *arguments: graph(arguments))
+
+
+class _Call:
+    """A function traced once, and called with flat lists of arrays for speed."""
+
+    def __init__(self, function: Any, *example: Any) -> None:
+        traced = trace(function, *example)
+        self._call, self._captured = _jitted(traced.graph), jax.device_put(traced.captured)
+        self.out_tree = traced.out_tree
+
+    def __call__(self, *leaves: Any) -> list[Any]:
+        return self._call(*self._captured, *leaves)
+
+
+class _Position(NamedTuple):
+    """Replaced in one assignment, so that a failed `tell` changes nothing."""
+
+    state: list[Any]
+    asked: list[np.ndarray]
+    step: int
+    stage: int
+    observations: int
+
+
+class Learner:
+    """Learn from the world, or from a simulator that is not JAX: deploy `ask()`, then `tell` what was seen.
+
+    It runs the same code as `solve`. The game's functions are read once, when they are first needed.
+
+    Args:
+        game: needs no distribution, except for methods that use w.
+        players: the indices of the players that you control; by default all.
+    """
+
+    def __init__(self, game: Game, algorithm: Any, key: jax.Array, players: Any = None) -> None:
+        checks.instance(game, "game", Game, "a jg.Game")
+        if game.dynamics is not None:
+            raise ValueError("a Learner's world has its own dynamics, so the game must have none; got one with dynamics")
+        self.players = clean_players(players, game.players)
+        self._has_rivals = len(self.players) < game.players
+        self._raw_game, self._key = game.replace(controlled=self.players if self._has_rivals else None), keys.as_key(key)
+        self._words = compiled(keys.run_words)(self._key)
+        self._algorithm = cast(as_algorithm(algorithm), game.dtype)
+        stepping.check_compatible(game, self._algorithm)
+        self._start(None)
+
+    def _start(self, shapes: tuple[Any, ...] | None) -> None:
+        """Set up for observations of these shapes. Without a distribution they are unknown until the first `tell`."""
+        game, algorithm = self._raw_game, self._algorithm
+        self._awaits_shapes = shapes is None and not game.has_data and algorithm.uses != "loss"
+        if self._awaits_shapes or algorithm.uses == "loss":
+            stand_in = tuple(map(game.action_shape, game.distinct_players))
+            game = cast(game.replace(distribution=None, observation_shapes=stand_in), game.dtype)
+        else:
+            game = prepare(game, shapes)
+            if algorithm.uses == "gradient":
+                _check_gradient_is_known(game)
+        stepping.check_values(game, algorithm, 0, 1)
+        self._game, self._shapes, self._tells = game, shapes, dict[int, _Call]()
+
+        def first() -> Any:
+            state = stepping.start(self._on_device(), algorithm, self._words)
+            return state, self._ask(state, jnp.int32(0), 0)
+
+        call = _Call(first)
+        state, asked = call.out_tree.unflatten(call())
+        self._state_tree, self._action_tree = jax.tree.structure(state), jax.tree.structure(asked)
+        self._at = _Position(jax.tree.leaves(state), jax.device_get(jax.tree.leaves(asked)), 0, 0, 0)
+
+    def _on_device(self) -> Game:
+        return jax.tree.map(jnp.asarray, self._game)
+
+    def _ask(self, state: RunState, step: jax.Array, stage: int) -> Any:
+        game = self._on_device()
+        turn = stepping.turn_of(game, self._words, step, stage)
+        last_seen = row(state.deployed, 0)
+        return stack([game.where_controlled(x, last_seen) for x in stepping.ask(game, self._algorithm, state.algorithm, turn)])
+
+    def _tell(self, stage: int, state: RunState, step: jax.Array, deployed: Any, seen: Any) -> Any:
+        game, algorithm = self._on_device(), self._algorithm
+        feedback = [
+            Feedback(row(deployed, k), seen[k])
+            if algorithm.uses == "loss"
+            else stepping.feedback_from(game, algorithm.uses, row(deployed, k), row(seen, k), None, state.baseline)
+            for k in range(len(jax.tree.leaves(deployed)[0]))
+        ]
+        state = stepping.tell(game, algorithm, state, stepping.turn_of(game, self._words, step, stage), feedback)
+        state = state.replace(deployed=jax.tree.map(lambda old, new: jnp.concatenate([new, old])[: len(old)], state.deployed, deployed))
+        following = (stage + 1) % algorithm.stages
+        asked = self._ask(state, step + (following == 0), following)
+        # A state that is not sound shows as NaN in the next actions, which are fetched anyway.
+        sound = stepping.answer(game, algorithm, state)[1]
+        return state, jax.tree.map(lambda leaf: jnp.where(sound, leaf, jnp.nan), asked)
+
+    def ask(self) -> Any:
+        """The joint actions to deploy, as NumPy arrays stacked on a first axis. Rivals' entries are the last seen."""
+        return self._action_tree.unflatten([leaf.copy() for leaf in self._at.asked])
+
+    def tell(self, observations: Any, deployed: Any = None) -> None:
+        """Learn from what was seen at the actions of `ask()`. Bad input raises and leaves the state as it was.
+
+        Args:
+            observations: the data, or for the derivative-free methods the losses, with axes (deployed action,
+                controlled player, then the batch if `batch_size` > 1, then one observation). Where players differ,
+                data is a tuple over the controlled players, each without the player axis.
+            deployed: what was really deployed, shaped like `ask()`. Needed whenever there are rivals.
+        """
+        before = dict(self.__dict__)
+        try:
+            self._advance(observations, deployed)
+        except BaseException:
+            self.__dict__.update(before)
+            raise
+
+    def _advance(self, observations: Any, deployed: Any) -> None:
+        actions, algorithm = self._at.asked, self._algorithm
+        if deployed is not None:
+            actions = jax.tree.leaves(clean_like(deployed, self._action_tree.unflatten(actions), "deployed", "ask()"))
+        elif self._has_rivals and algorithm.uses != "loss":
+            raise ValueError("deployed must give the rivals' real actions, in an array shaped like ask(), got None")
+        layout = Layout(self._game, self.players, len(actions[0]), algorithm.batch_size)
+        if self._awaits_shapes:
+            self._start(layout.infer_shapes(observations))
+        seen = layout.losses(observations) if algorithm.uses == "loss" else layout.data(observations, self._game.observation_shapes)
+        at = self._at
+        if at.stage not in self._tells:
+            example = self._state_tree.unflatten(at.state), np.int32(0), self._action_tree.unflatten(actions), seen
+            self._tells[at.stage] = _Call(functools.partial(self._tell, at.stage), *example)
+        results = self._tells[at.stage](*at.state, np.int32(at.step), *actions, *jax.tree.leaves(seen))
+        state, asked = results[: len(at.state)], list(map(np.asarray, results[len(at.state) :]))
+        if not all(np.isfinite(leaf).all() for leaf in asked):
+            raise FloatingPointError("these observations would make the learner diverge, so it is left as it was")
+        stage = (at.stage + 1) % algorithm.stages
+        self._at = _Position(state, asked, at.step + (stage == 0), stage, at.observations + layout.actions * algorithm.batch_size)
+
+    @property
+    def step(self) -> int:
+        return self._at.step
+
+    @property
+    def observations(self) -> int:
+        """How many each controlled player has told."""
+        return self._at.observations
+
+    @property
+    def state(self) -> RunState:
+        state: RunState = self._state_tree.unflatten(self._at.state)
+        return state.replace(step=np.int32(self.step), observations=np.int32(self.observations))
+
+    @property
+    def x(self) -> Any:
+        """The current answer. Rivals' entries are the last seen."""
+        state = self.state
+        x = self._game.where_controlled(self._algorithm.point(self._game, state.algorithm), row(state.deployed, 0))
+        return jax.tree.map(np.array, x)
+
+    def _kind(self) -> list[Any]:
+        members = getattr(self._algorithm, "members", [self._algorithm])
+        return [[type(member).__name__ for member in members], [list(np.shape(leaf)) for leaf in self._at.state]]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the state, atomically. The game and the algorithm are code, and are given again to `load`."""
+        shapes = jax.tree.map(lambda shape: np.zeros(shape.shape, shape.dtype), self._shapes)
+        content = {"kind": self._kind(), "key": self._key, "players": self.players, "shapes": shapes, "at": list(self._at)}
+        archive.write(path, KIND, VERSION, content)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], game: Game, algorithm: Any) -> "Learner":
+        """The learner that was saved, ready for the `tell` of its last `ask`."""
+        saved = archive.read(path, KIND, VERSION)
+        learner = cls(game, algorithm, saved["key"], saved["players"])
+        if saved["shapes"] is not None:
+            learner._start(jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), saved["shapes"]))
+        at = _Position(*saved["at"])
+        if saved["kind"] != learner._kind() or at.asked[0].dtype != game.dtype:
+            raise ValueError(
+                f"game and algorithm must be of the kind that {path} was saved with, {saved['kind']} in "
+                f"{at.asked[0].dtype}, got {learner._kind()} in {game.dtype}"
+            )
+        learner._at = at
+        return learner
+
+
+def _check_gradient_is_known(game: Game) -> None:
+    """w needs the slope of the data in x, which must follow from the model without knowing the noise."""
+    for i in game.controlled or game.distinct_players:
+        distribution = game.distribution_of(i)
+        known = game.distribution is not None or not jax.tree.leaves(game.observation_shape(i))
+        if isinstance(distribution, Reparameterized):
+
+            def slope(x: Any, key: jax.Array, i: int = i) -> Any:
+                change = jax.jvp(lambda y: game.distribution_of(i).sample(game.params, i, y, key), [x], [x])[1]
+                return [leaf for leaf in jax.tree.leaves(change) if is_float(leaf)]
+
+            traced = trace(slope, game.x0, keys.key_shape())
+            known = degree(traced.graph, traced.arguments[-1:]) == 0
+        if not known:
+            raise ValueError(
+                "this algorithm needs the slope of the data in the actions, so the game needs a LocationFamily, a "
+                "ScoreFunction, or a Reparameterized sampler whose noise is additive; without one, use "
+                "certainty_equivalent, adaptive_gradient or derivative_free"
+            )

@@ -1,0 +1,117 @@
+"""The loop over steps, for one run (no lanes) and for a tile of runs alike."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxgames.run import lanes
+from jaxgames.run.program import Code
+from jaxgames.run.stages import split, varying
+from jaxgames.tracing.graph import Graph
+from jaxgames.tracing.simplify import simplified
+
+# A block's draws should stay in the cache until its steps have used them.
+BLOCK_BYTES = 2**17
+LONGEST_BLOCK = 256
+Wrapper = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class Loop:
+    """The steps of a `Code`, given its fixed inputs (numbers and key words), which end in `rank` lane axes."""
+
+    def __init__(self, code: Code, fixed: Sequence[Any], rank: int) -> None:
+        self.code, self.fixed, self.rank = code, list(fixed), rank
+
+    def _evaluate(self, graph: Graph, state: Sequence[Any], step: Any) -> list[Any]:
+        return lanes.evaluate(graph, [*self.fixed, *state, lanes.with_lanes(jnp.int32(step), self.rank)], self.rank)
+
+    def start(self) -> list[Any]:
+        """The first state, with all the lanes that it will come to vary along."""
+        state = self._evaluate(self.code.start, [None] * self.code.state_size, 0)
+        for axis in range(-self.rank, 0):
+            width = max(value.shape[axis] for value in self.fixed)
+            inputs, first = ([value.shape[axis] > 1 for value in values] for values in (self.fixed, state))
+            for k, varies in enumerate(varying(self.code.advance, inputs, len(state), first)):
+                shape = list(state[k].shape)
+                shape[axis] = width if varies else 1
+                state[k] = jnp.broadcast_to(state[k], shape)
+        return [jnp.asarray(value, value.dtype) for value in map(jnp.asarray, state)]
+
+    def answer(self, state: Sequence[Any]) -> list[Any]:
+        return self._evaluate(self.code.answer, state, 0)
+
+    def run(
+        self, state: list[Any], first: Any, steps: Any, records: Any, wrap: Wrapper = lambda inner: inner
+    ) -> tuple[list[Any], list[Any]]:
+        """Take `steps` steps from step `first`; a Python int makes the loop differentiable.
+
+        Args:
+            records: the numbers of steps, rising and perhaps padded with −1, after which to measure.
+            wrap: a decorator for the loop over the steps of one block.
+
+        Returns:
+            The state, and for each metric an array with the records on its first axis.
+        """
+        rank, stages = self.rank, split(simplified(self.code.advance.inlined()), self.fixed, self.rank)
+        constants = lanes.evaluate(stages.once, self.fixed, rank)
+        records = jnp.append(records, jnp.int32(-1))
+
+        def measure(state: list[Any], taken: Any) -> list[Any]:
+            return self._evaluate(self.code.measure, state, first + taken)
+
+        shapes = jax.eval_shape(measure, state, 0)
+
+        def record(state: list[Any], taken: Any, position: Any, trace: list[Any]) -> tuple[Any, list[Any]]:
+            if not trace:
+                return position, trace
+            due = lax.dynamic_index_in_dim(records, position, keepdims=False, allow_negative_indices=False) == taken
+            values = lax.cond(due, lambda: measure(state, taken), lambda: [jnp.zeros(s.shape, s.dtype) for s in shapes])
+            # Writing every step, to be overwritten until one is due, keeps the buffer out of the branch.
+            trace = [
+                lax.dynamic_update_index_in_dim(buffer, value, position, 0, allow_negative_indices=False)
+                for buffer, value in zip(trace, values, strict=True)
+            ]
+            return position + due.astype(jnp.int32), trace
+
+        def take_steps(carry: Any, taken: Any, length: Any, draws: list[Any]) -> Any:
+            def step(j: Any, carry: Any) -> Any:
+                state, position, trace = carry
+                drawn = [lax.dynamic_index_in_dim(d, j, d.ndim - 1 - rank, False, allow_negative_indices=False) for d in draws]
+                moved = lanes.evaluate(stages.each, [*constants, *drawn, *state], rank)
+                state = [jnp.broadcast_to(new, old.shape) for new, old in zip(moved, state, strict=True)]
+                return state, *record(state, taken + jnp.int32(j) + 1, position, trace)
+
+            return lax.fori_loop(0, length, step, carry)
+
+        def draw(taken: Any, block: int) -> list[Any]:
+            # The steps of the block are one more lane, ahead of the others.
+            counter = lanes.with_lanes(first + taken + jnp.arange(block, dtype=jnp.int32), rank)
+            shared = [jnp.expand_dims(value, value.ndim - rank) for value in map(jnp.asarray, constants)]
+            return lanes.evaluate(stages.ahead, [*shared, counter], rank + 1)
+
+        widest = max((slot.bytes for op in stages.ahead.ops for slot in op.outputs), default=0)
+        lanes_drawn = max((math.prod(c.shape[c.ndim - rank :]) for c in self.fixed[-1:]), default=1)
+        block = max(1, min(LONGEST_BLOCK, BLOCK_BYTES // max(1, widest * lanes_drawn)))
+        block = 2 ** int(math.log2(block))
+
+        def run_block(number: Any, carry: Any, length: Any) -> Any:
+            taken = jnp.int32(number) * block
+            draws = draw(taken, length if isinstance(length, int) else block)
+            return wrap(lambda carry, taken, draws: take_steps(carry, taken, length, draws))(carry, taken, draws)
+
+        trace = [jnp.zeros((len(records), *shape.shape), shape.dtype) for shape in shapes]
+        carry = state, *record(state, jnp.int32(0), jnp.int32(0), trace)
+        if isinstance(steps, int):
+            if steps >= block:
+                carry = lax.fori_loop(0, steps // block, lambda number, carry: run_block(number, carry, block), carry)
+            if steps % block:
+                carry = run_block(steps // block, carry, steps % block)
+        else:
+            carry = lax.fori_loop(
+                0, -(-steps // block), lambda n, carry: run_block(n, carry, jnp.minimum(block, steps - n * block)), carry
+            )
+        return carry[0], [buffer[:-1] for buffer in carry[2]]

@@ -1,0 +1,65 @@
+"""The key of each seed, and games and algorithms whose numbers differ from seed to seed."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgames.problem import keys
+from jaxgames.tracing.traced import Traced, compiled, shape_of, trace
+
+
+class Flat(NamedTuple):
+    """A pytree as NumPy leaves, of which those marked `by_seed` have the seeds on an extra first axis."""
+
+    structure: Any
+    leaves: list[Any]
+    by_seed: tuple[bool, ...]
+    shapes: tuple[Any, ...]
+
+    @staticmethod
+    def of(tree: Any) -> "Flat":
+        leaves, structure = jax.tree.flatten(tree)
+        layout = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+        return Flat(structure, list(map(np.asarray, leaves)), (False,) * len(leaves), layout)
+
+    def at(self, seed: int) -> Any:
+        leaves = zip(self.leaves, self.by_seed, strict=True)
+        return self.structure.unflatten([leaf[seed] if varies else leaf for leaf, varies in leaves])
+
+
+@compiled
+def _of_seeds(function: Traced, key: jax.Array, first: Any, *, count: int, by_seed: tuple[bool, ...]) -> list[Any]:
+    def of_seed(seed: jax.Array) -> list[Any]:
+        return jax.tree.leaves(function(jax.random.fold_in(key, seed)))
+
+    axes = [0 if varies else None for varies in by_seed]
+    return jax.vmap(of_seed, out_axes=axes)(first + jnp.arange(count, dtype=jnp.uint32))
+
+
+def over_seeds(function: Callable[[jax.Array], Any], key: jax.Array, seeds: int, at_once: int = 32) -> Flat:
+    """`function(fold_in(key, s))` for every seed s. What does not depend on the key is stored once."""
+    traced = trace(function, key)
+    graph = traced.graph.inlined()
+    random = graph.dependents(graph.inputs[-1:])
+    by_seed = tuple(slot in random for slot in graph.outputs)
+    chunks = [_of_seeds(traced, key, np.uint32(s), count=at_once, by_seed=by_seed) for s in range(0, seeds, at_once)]
+    leaves = [
+        np.concatenate([chunk[k] for chunk in chunks])[:seeds] if varies else np.asarray(chunks[0][k])
+        for k, varies in enumerate(by_seed)
+    ]
+    layout = tuple((shape.shape, shape.dtype) for shape in (shape_of(slot.aval) for slot in graph.outputs))
+    return Flat(traced.out_tree, leaves, by_seed, layout)
+
+
+@compiled
+def _words(key: jax.Array, first: Any, *, count: int) -> jax.Array:
+    seeds = first + jnp.arange(count, dtype=jnp.uint32)
+    return jax.vmap(lambda seed: keys.run_words(jax.random.fold_in(key, seed)))(seeds)
+
+
+def key_words(key: jax.Array, seeds: int) -> np.ndarray:
+    """The run key of every seed, as `solve` would derive it from `fold_in(key, seed)`."""
+    return np.concatenate([_words(key, np.uint32(s), count=4096) for s in range(0, seeds, 4096)])[:seeds]

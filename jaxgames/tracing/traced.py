@@ -1,0 +1,98 @@
+"""Turn a Python function into a pytree, and compile by what functions compute instead of by their identity."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgames.tracing.graph import Graph, Slot
+from jaxgames.tracing.node import Node
+
+CACHE_SIZE = 128
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Traced(Node):
+    """A function as traced once: its program is static, and the numbers that it closed over are leaves."""
+
+    graph: Graph
+    captured: list[Any]
+    out_tree: Any
+
+    @property
+    def arguments(self) -> tuple[Slot, ...]:
+        return self.graph.inputs[len(self.captured) :]
+
+    @property
+    def out_shapes(self) -> Any:
+        return self.out_tree.unflatten([shape_of(slot.aval) for slot in self.graph.outputs])
+
+    def __call__(self, *arguments: Any) -> Any:
+        leaves = jax.tree.leaves(arguments)
+        expected, got = [slot.aval.shape for slot in self.arguments], [np.shape(leaf) for leaf in leaves]
+        if expected != got:
+            raise ValueError(f"this function of the game takes arrays of shapes {expected}, got {got}")
+        leaves = [jnp.asarray(leaf, slot.aval.dtype) for leaf, slot in zip(leaves, self.arguments, strict=True)]
+        return self.out_tree.unflatten(self.graph([*self.captured, *leaves]))
+
+
+def shape_of(value: Any) -> jax.ShapeDtypeStruct:
+    value = value if hasattr(value, "dtype") else np.asarray(value)
+    return jax.ShapeDtypeStruct(value.shape, jax.dtypes.canonicalize_dtype(value.dtype, allow_extended_dtype=True))
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_float(value: Any) -> bool:
+    return isinstance(value, float) or (hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jnp.floating))
+
+
+def trace(function: Callable[..., Any], *arguments: Any, capture_floats: bool = True) -> Traced:
+    """Trace `function` afresh, so that it reads today's globals.
+
+    With `capture_floats`, literal floats become leaves too, and a new number gives an equal program.
+    """
+    with jax.default_matmul_precision("highest"):
+        fresh = jax.make_jaxpr(lambda *values: function(*values), return_shape=True)
+        closed_jaxpr, shapes = fresh(*jax.tree.map(shape_of, arguments))
+    graph = Graph.of(closed_jaxpr)
+    # XLA turns a constant power such as 2.0 or 0.5 into far cheaper arithmetic.
+    exponents = {op.inputs[1] for op in graph.ops if op.name == "pow"}
+
+    def is_captured(slot: Slot) -> bool:
+        value = slot.constant
+        if value is None or isinstance(value, jax.Array) or slot.aval.shape:
+            return value is not None
+        return capture_floats and is_float(slot.aval) and not (slot in exponents and value in (-1, -0.5, 0.5, 2, 3))
+
+    slots = [slot for slot in graph.reads() if is_captured(slot)]
+    captured = [s.constant if isinstance(s.constant, jax.Array) else np.asarray(s.constant, s.aval.dtype) for s in slots]
+    for slot in slots:
+        slot.constant = None
+    return Traced(Graph((*slots, *graph.inputs), graph.ops, graph.outputs), captured, jax.tree.structure(shapes))
+
+
+@functools.lru_cache(CACHE_SIZE)
+def _jitted(function: Callable[..., Any], structure: Any, options: tuple[tuple[str, Any], ...]) -> Any:
+    def flat(*leaves: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return function(*structure.unflatten(leaves), **dict(options))
+
+    flat.__name__ = function.__name__
+    return jax.jit(flat)
+
+
+def compiled(function: Function) -> Function:
+    """`jax.jit` with a bounded cache: positional arguments are pytrees and keywords are static."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+        return _jitted(function, structure, tuple(options.items()))(*leaves)
+
+    return cast(Function, call)
