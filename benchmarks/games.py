@@ -55,7 +55,9 @@ def dense(players=4, d=16):
 
     def make(penalty=1.0):
         demand = jg.LocationFamily(jg.Normal(mean, 1.0), effects)
-        return jg.Game(loss, demand, x0=np.zeros((players, d)), feasible=jg.sets.Box(-3, 3), params={"penalty": penalty})
+        return jg.Game(
+            loss, demand, x0=np.zeros((players, d)), feasible=jg.sets.Box(-3, 3), params={"penalty": penalty}
+        )
 
     def data(key, own, x):
         shift = jnp.einsum("imd,id->im", own_effects, own) + jnp.einsum("ijmd,jd->im", cross, x)

@@ -1,6 +1,6 @@
 """Every algorithm on five games in four shapes, as a ratio to hand-written JAX.
 
-    python -m benchmarks.table [--games boston crowd] [--methods extragradient] [--shapes seeds]
+python -m benchmarks.table [--games boston crowd] [--methods extragradient] [--shapes seeds]
 """
 
 import argparse

@@ -24,7 +24,10 @@ def seconds(function):
 def side_by_side(*functions, repeats=5):
     firsts = [seconds(function) for function in functions]
     rounds = [[seconds(function)[0] for function in functions] for _ in range(repeats)]
-    return [Timing(first, min(warm), result) for (first, result), warm in zip(firsts, zip(*rounds, strict=True), strict=True)]
+    return [
+        Timing(first, min(warm), result)
+        for (first, result), warm in zip(firsts, zip(*rounds, strict=True), strict=True)
+    ]
 
 
 def curves_agree(mean_a, error_a, mean_b, error_b):
@@ -34,4 +37,6 @@ def curves_agree(mean_a, error_a, mean_b, error_b):
 
 def machine():
     device = jax.devices()[0]
-    return f"JAX {jax.__version__}, Python {platform.python_version()}, {device.device_kind}, {psutil.cpu_count()} cores"
+    return (
+        f"JAX {jax.__version__}, Python {platform.python_version()}, {device.device_kind}, {psutil.cpu_count()} cores"
+    )

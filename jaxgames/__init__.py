@@ -20,7 +20,7 @@ from jaxgames.equilibria.certificate import Certificate, certify
 from jaxgames.equilibria.gradient_check import check_gradients
 from jaxgames.equilibria.points import Equilibrium, EquilibriumError, nash, social_optimum, stable_point
 from jaxgames.equilibria.welfare import best_response, expected_loss, exploitability, price_of_anarchy
-from jaxgames.problem import sets
+from jaxgames.problem import checks, sets
 from jaxgames.problem.derived import static_game, with_shared_constraints
 from jaxgames.problem.distributions import BlackBox, Reparameterized, ScoreFunction
 from jaxgames.problem.game import Game
@@ -48,7 +48,7 @@ _LAZY = {
     "load": "results.sweep",
 }
 # So that `from jaxgames.sets import Box` works as well as `jg.sets.Box`.
-sys.modules.update({"jaxgames.sets": sets, "jaxgames.schedules": schedules})
+sys.modules.update({"jaxgames.sets": sets, "jaxgames.checks": checks, "jaxgames.schedules": schedules})
 
 
 def __getattr__(name: str) -> Any:
@@ -65,7 +65,7 @@ def __dir__() -> list[str]:
 __all__ = [
     "Algorithm", "At", "BlackBox", "Certificate", "Empirical", "Equilibrium", "EquilibriumError", "Feedback", "Game",
     "Learner", "LocationFamily", "Normal", "Reparameterized", "Run", "ScoreFunction", "Status", "Sweep", "Turn",
-    "__version__", "adaptive_gradient", "best_response", "certainty_equivalent", "certify", "check_gradients",
+    "__version__", "adaptive_gradient", "best_response", "certainty_equivalent", "certify", "check_gradients", "checks",
     "confidence_interval", "data", "derivative_free", "expected_loss", "exploitability", "extragradient",
     "fit_location_family", "games", "load", "nash", "optimistic_gradient", "per_player", "player", "plot",
     "price_of_anarchy", "repeated_gradient", "repeated_retraining", "schedules", "sets", "social_optimum", "solve",

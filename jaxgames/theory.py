@@ -32,7 +32,9 @@ __all__ = [
 def _constants(game: Game | Certificate) -> tuple[Any, Any, Any]:
     """α (the modulus), L and σ²."""
     found = game if isinstance(game, Certificate) else certify(game)
-    alpha, lipschitz, variance = (checks.floats(v, "constant") for v in (found.modulus, found.lipschitz, found.variance))
+    alpha, lipschitz, variance = (
+        checks.floats(v, "constant") for v in (found.modulus, found.lipschitz, found.variance)
+    )
     checks.require(alpha > 0, "the game's modulus", "positive for the theorems to apply", alpha)
     return alpha, lipschitz, variance
 
@@ -79,7 +81,7 @@ def derivative_free_schedules(game: Game | Certificate, radius: Any) -> dict[str
     return {"step_size": step_size, "radius": schedules.power(first, 0.25, step_size.offset)}
 
 
-def adaptive_schedules(game: Game, probe_scale: Any = 1.0) -> dict[str, Any]:
+def adaptive_schedules(game: Game | Certificate, probe_scale: Any = 1.0) -> dict[str, Any]:
     """Keywords for `adaptive_gradient`, for an error of O(d/t): η_t ~ 1/t, with the estimator's default ν_t ~ 1/t."""
     return {"step_size": inverse_time_schedule(game), "probe_scale": probe_scale}
 
@@ -99,7 +101,9 @@ def _statistical_limit(game: Game, x: Any, key: jax.Array, *, samples: int) -> j
         words = keys.run_words(key)
 
         def joint(draw: jax.Array) -> jax.Array:
-            return vector(game.map_actions(lambda i, b: drawn_gradient(game, i, x, game.key_of(i, words, 0, draw), b), losses))
+            return vector(
+                game.map_actions(lambda i, b: drawn_gradient(game, i, x, game.key_of(i, words, 0, draw), b), losses)
+            )
 
         drawn = jax.lax.map(joint, jnp.arange(samples), batch_size=256)
         return jax.vmap(error)(drawn - drawn.mean(0, keepdims=True)).mean()

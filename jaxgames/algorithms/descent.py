@@ -8,16 +8,14 @@ import jax
 import jax.numpy as jnp
 
 from jaxgames.algorithms import rates
+from jaxgames.algorithms.auto_step import AutoStep
 from jaxgames.algorithms.averaging import Average
 from jaxgames.algorithms.protocol import Algorithm, Turn
 from jaxgames.problem import checks
 from jaxgames.problem.checks import Validity
 from jaxgames.problem.game import Game
-from jaxgames.problem.players import add_scaled, squared_norm, subtract
+from jaxgames.problem.players import add_scaled
 from jaxgames.tracing.node import Node
-
-# The first default step moves a player by this share of 1 + ‖x0‖.
-FIRST_REACH = 0.1
 
 
 class State(Node):
@@ -41,11 +39,7 @@ class State(Node):
 
 
 class Descent(Algorithm):
-    """x_i ← proj(x_i − η_t g_i) for all players at once; subclasses say what to deploy and estimate g.
-
-    Without a step size, η_t = r_t / sqrt(Σ_s ‖g_s‖²) for each player, where r_t is the farthest that it has been from
-    its start. This "distance over gradients" rule does not change when the losses are rescaled.
-    """
+    """x_i ← proj(x_i − η_t g_i) for all players at once; subclasses say what to deploy and estimate g."""
 
     _: dataclasses.KW_ONLY
     step_size: Any
@@ -56,6 +50,8 @@ class Descent(Algorithm):
     def __post_init__(self) -> None:
         self._set(batch_size=checks.count(self.batch_size, "batch_size"))
         checks.instance(self.average, "average", (bool, type(None)), "True, False or None")
+        if hasattr(self.step_size, "update") and hasattr(self.step_size, "init"):
+            raise TypeError("step_size must be a number or a schedule, got an optimiser; pass it as optimizer=")
         if self.step_size is not None:
             self._set(step_size=rates.clean(self.step_size, "step_size", or_zero=True))
         if hasattr(self.optimizer, "update"):
@@ -93,7 +89,7 @@ class Descent(Algorithm):
         if self.optimizer is not None:
             stepper = game.map(lambda i, own: self._optimizer(i, zero).init(own), x)
         elif self.step_size is None:
-            stepper = game.map(lambda i, own: [FIRST_REACH * (1 + _norm(squared_norm(own))), zero], x)
+            stepper = game.map(lambda i, own: AutoStep.start(own, self.discount), x)
         stationary = game.dynamics is None and self.discount is None
         untuned = self.step_size is None and self.optimizer is None
         averaged = (untuned and stationary and game.has_data) if self.average is None else self.average
@@ -114,19 +110,13 @@ class Descent(Algorithm):
                 # An optimiser that clips or takes signs must not hide a non-finite gradient.
                 moved = add_scaled(add_scaled(own, 1, change), 0, slope)
             elif self.step_size is None:
-                reach = jnp.maximum(stepper[0], _norm(squared_norm(subtract(own, start))))
-                energy = stepper[1] * (1 if self.discount is None else self.discount) + squared_norm(slope)
-                step_size = reach * jax.lax.rsqrt(jnp.where(energy > 0, energy, 1)) + 0 * energy
-                moved, stepper = add_scaled(own, -step_size, slope), [reach, energy]
+                stepper = stepper.after(own, start, slope, self.discount)
+                moved = add_scaled(own, -stepper.step_size, slope)
             else:
                 moved = add_scaled(own, -rates.at(self.step_size, turn.step, i), slope)
             return [self.project(game, i, moved, turn.step + 1), stepper]
 
         actions, stepper = game.unzip(game.map(move, state.x, gradient, self._start(game), state.stepper))
         x = game.where_controlled(game.joint(actions), deployed)
-        return state.replace(x=x, stepper=stepper, average=state.average and state.average.add(x, turn.step))
-
-
-def _norm(squared: Any) -> Any:
-    """A square root whose derivative at zero is not NaN."""
-    return jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1)), squared)
+        average = state.average and state.average.add(x, turn.step)
+        return state.replace(x=x, stepper=None if state.stepper is None else stepper, average=average)

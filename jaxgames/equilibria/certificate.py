@@ -10,7 +10,7 @@ from jaxgames.equilibria.expectation import Expectation
 from jaxgames.equilibria.inequality import flattened
 from jaxgames.equilibria.linearization import LARGEST_DENSE, matrix_of
 from jaxgames.equilibria.moments import gradient_variance, trial_points
-from jaxgames.equilibria.points import player_batch, ready, sampling_key
+from jaxgames.equilibria.points import ready, sampling_key
 from jaxgames.problem import checks, keys
 from jaxgames.problem.game import Game
 from jaxgames.problem.location import data_vector, shift_data
@@ -67,7 +67,9 @@ class Certificate(Node):
 
         def numbers(values: Any) -> str:
             values = np.atleast_1d(values)
-            return ", ".join(f"{v:.6g}" for v in values) if len(values) <= 6 else f"{min(values):.6g} to {max(values):.6g}"
+            return (
+                ", ".join(f"{v:.6g}" for v in values) if len(values) <= 6 else f"{min(values):.6g} to {max(values):.6g}"
+            )
 
         conditions = {"α > 0": self.alpha > 0, "ρ < 1/2": self.rho < 0.5, "H monotone": self._h_is_monotone}
         failed = [name for name, met in conditions.items() if not met]
@@ -111,8 +113,13 @@ def _draw_matrices(game: Game, i: Any, x: Any, key: jax.Array) -> list[jax.Array
     z = draw(x)
     if not any(map(is_float, jax.tree.leaves(z))):
         return [jnp.zeros((1, 1), game.dtype)] * 2
-    by_data = _jacobian(lambda shift: jax.grad(game.loss_of(i))(x, shift_data(z, shift)), jnp.zeros_like(data_vector(z)))
-    return [by_data, _jacobian(lambda at: data_vector(draw(at)), x) if game.distribution_of(i).smooth else 0 * by_data.T]
+    by_data = _jacobian(
+        lambda shift: jax.grad(game.loss_of(i))(x, shift_data(z, shift)), jnp.zeros_like(data_vector(z))
+    )
+    return [
+        by_data,
+        _jacobian(lambda at: data_vector(draw(at)), x) if game.distribution_of(i).smooth else 0 * by_data.T,
+    ]
 
 
 def _is_affine(game: Game) -> bool:
@@ -138,7 +145,7 @@ def _sensitivities(expectation: Expectation, i: Any, x: Any, key: jax.Array, dra
     """β_i and γ_i near x."""
     game, distribution = expectation.game, expectation.game.distribution_of(i)
     each = jax.random.split(jax.random.fold_in(key, i), draws)
-    by_data, by_action = jax.vmap(lambda k: [jnp.linalg.norm(m, 2) for m in _draw_matrices(game, i, x, k)])(each)
+    by_data, by_action = jax.lax.map(lambda k: [jnp.linalg.norm(m, 2) for m in _draw_matrices(game, i, x, k)], each)
     beta, gamma = by_data.max(), by_action.mean()
 
     def numbers(z: Any) -> jax.Array:
@@ -164,9 +171,10 @@ def _certify(game: Game, key: jax.Array, *, points: int, samples: int) -> Certif
         whole = _jacobian(lambda at: game.map_actions(lambda i: expectation.gradient(i, at)), x)
         static = _jacobian(lambda at: game.map_actions(lambda i: expectation.gradient(i, at, y)), x)
         shift = _jacobian(lambda at: game.map_actions(lambda i: expectation.distribution_gradient(i, at, y)), x)
+        # One player at a time: batched LAPACK calls that run side by side can deadlock on a CPU.
         beta, gamma = game.map_numbers(
             lambda i: _sensitivities(expectation, i, x, point_key, 1 if affine else _DRAWS),
-            batch_size=player_batch(game) // size(game.x0) + 1,
+            batch_size=1,
         ).T
         least = {"alpha": static, "h_modulus": shift, "modulus": whole}
         most = {"beta": beta, "gamma": gamma, "lipschitz": jnp.linalg.norm(whole, 2)}
@@ -177,7 +185,9 @@ def _certify(game: Game, key: jax.Array, *, points: int, samples: int) -> Certif
     where = trial_points(game, expectation.key, count)
     others = jax.tree.map(lambda leaf: jnp.roll(leaf, 1, axis=0), where)
     seen = jax.lax.map(measure, (where, others, jax.random.split(expectation.key, count)))
-    worst = jax.tree.map(lambda v: jnp.nanmin(v, 0), seen["least"]) | jax.tree.map(lambda v: jnp.nanmax(v, 0), seen["most"])
+    worst = jax.tree.map(lambda v: jnp.nanmin(v, 0), seen["least"]) | jax.tree.map(
+        lambda v: jnp.nanmax(v, 0), seen["most"]
+    )
     feedback = jnp.linalg.norm(worst["beta"] * worst["gamma"])
     rho = jnp.where(feedback == 0, 0, feedback / jnp.maximum(worst["alpha"], 0))
     return Certificate(**worst, rho=rho, exact=affine and expectation.exact)

@@ -45,7 +45,9 @@ class Expectation:
     def __init__(self, game: Game, key: jax.Array, samples: int) -> None:
         self.game, self.key, self.per_group = game, keys.convert(key), max(2, -(-samples // GROUPS))
         self.exact = True
-        self._noise = [explicit_noise(game, i) if game.distribution_of(i).smooth else None for i in game.distinct_players]
+        self._noise = [
+            explicit_noise(game, i) if game.distribution_of(i).smooth else None for i in game.distinct_players
+        ]
 
     def mean(self, i: Any, integrand: Callable[[Average], Any], group: Any = None) -> Any:
         """The mean of `integrand` over all groups of player i's nodes, or where they are sampled, over one `group`."""
@@ -100,7 +102,9 @@ class Expectation:
         draws = jax.random.split(jax.random.fold_in(jax.random.fold_in(self.key, i), group), self.per_group)
 
         def pathwise(f: Callable[[Any], Any], at: Any) -> jax.Array:
-            return jax.vmap(lambda key: _at_node(f, at, lambda y: distribution.sample(game.params, i, y, key)))(draws).mean(0)
+            return jax.vmap(lambda key: _at_node(f, at, lambda y: distribution.sample(game.params, i, y, key)))(
+                draws
+            ).mean(0)
 
         def reweighted(f: Callable[[Any], Any], at: Any) -> jax.Array:
             """The same value, with derivatives of every order from the likelihood ratio."""
@@ -125,7 +129,9 @@ class Expectation:
         """The gradient of L_i in player i's action: G_i + H_i, or G_i with the data `frozen_at` a joint action."""
 
         def integrand(average: Average) -> Any:
-            return self.game.own_gradient(lambda y: self._loss(i, average, y, y if frozen_at is None else frozen_at), x, i)
+            return self.game.own_gradient(
+                lambda y: self._loss(i, average, y, y if frozen_at is None else frozen_at), x, i
+            )
 
         return self.mean(i, integrand, group)
 

@@ -57,7 +57,9 @@ def _compare(game: Game, key: jax.Array, *, per_group: int) -> GradientCheck:
             shares = (jnp.arange(per_group, dtype=game.dtype) + offset) / per_group
             before, after = (jax.vmap(loss, (None, 0))(share, draws[:-1]) for share in (0.0, 1.0))
             baseline = (before.sum() - before) / (per_group - 1)
-            slopes = jax.vmap(lambda s, k, b: vector(drawn_gradient(game, i, at(s), k, b)))(shares, draws[:-1], baseline)
+            slopes = jax.vmap(lambda s, k, b: vector(drawn_gradient(game, i, at(s), k, b)))(
+                shares, draws[:-1], baseline
+            )
             return jnp.stack([(after - before).mean(), slopes.mean(0) @ vector(move), jnp.abs(before).mean()])
 
         difference, predicted, size = jax.lax.map(group, jax.random.split(jax.random.fold_in(draw_key, i), _GROUPS)).T

@@ -27,7 +27,9 @@ def joint_blocks(game: Game) -> np.ndarray:
         for leaf in jax.tree.leaves(game.x0 if i is None else game.x0[i]):
             owners = np.repeat(np.arange(game.players), size(leaf) // game.players) if i is None else [i] * size(leaf)
             tied = np.array([not game.set_of(j).separable for j in game.distinct_players])
-            labels.append(np.where(tied[np.mod(owners, len(tied))], -1 - np.array(owners), start + np.arange(size(leaf))))
+            labels.append(
+                np.where(tied[np.mod(owners, len(tied))], -1 - np.array(owners), start + np.arange(size(leaf)))
+            )
             start += size(leaf)
     return np.unique(np.concatenate(labels), return_inverse=True)[1]
 

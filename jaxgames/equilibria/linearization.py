@@ -29,7 +29,7 @@ def _first_positive(*candidates: jax.Array) -> jax.Array:
 
 
 class Linearization:
-    """F and its Jacobian J at x.
+    """F and its Jacobian J at x. Infinite slopes, such as that of q**0.8 on the boundary, count as zero.
 
     Attributes:
         value: F(x).
@@ -40,9 +40,7 @@ class Linearization:
 
     def __init__(self, problem: Inequality, x: jax.Array) -> None:
         self.problem, self.x = problem, x
-        self.value, tangent = jax.linearize(problem.field, x)
-        # A power such as q**0.8 has an infinite slope on the boundary, where the projection decides instead.
-        self.times = lambda v: finite_or_zero(tangent(v))
+        self.value, self.times = jax.linearize(problem.field, x)
         self.dense = len(x) <= LARGEST_DENSE
         candidates = self._measure_matrix() if self.dense else self._measure_products()
         # Where F is flat, let a step be as long as x.
@@ -52,7 +50,7 @@ class Linearization:
         self.stiffness = jax.lax.stop_gradient(stiffness)
 
     def _measure_matrix(self) -> list[jax.Array]:
-        matrix = matrix_of(self.times, self.x)
+        matrix = finite_or_zero(matrix_of(self.times, self.x))
         self.times = lambda v: matrix @ v
         diagonal, mutual = jnp.diag(matrix), jnp.sqrt(jnp.abs(matrix)) * jnp.sqrt(jnp.abs(matrix.T))
         coupling = mutual.max(1)
@@ -66,6 +64,8 @@ class Linearization:
     def _measure_products(self) -> list[jax.Array]:
         signs = np.random.default_rng(0).choice(np.array([-1, 1], self.x.dtype), (_PROBES, len(self.x)))
         rows = jnp.abs(jax.lax.map(self.times, jnp.concatenate([signs, self.x[None]])))
+        finite, tangent = jnp.isfinite(rows[0]), self.times
+        self.times, rows = lambda v: jnp.where(finite, tangent(v), 0), finite_or_zero(rows)
         row_norms = rows[:-1].mean(0)
         self.concave = jnp.zeros(len(self.x), bool)
         self.magnitude = rows[-1] + row_norms * jnp.abs(self.x)

@@ -31,7 +31,9 @@ def trial_points(game: Game, key: jax.Array, count: int) -> Any:
         return feasible.project(unvector(point, own))
 
     start = game.project(game.x0)
-    points = jax.vmap(lambda k: game.map_actions(lambda i, own: scatter(i, own, k), start))(jax.random.split(key, count))
+    points = jax.vmap(lambda k: game.map_actions(lambda i, own: scatter(i, own, k), start))(
+        jax.random.split(key, count)
+    )
     return jax.tree.map(lambda many, first: many.at[0].set(first), points, start)
 
 

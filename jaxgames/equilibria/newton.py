@@ -62,6 +62,8 @@ def _next_point(problem: Inequality, local: Linearization, damping: jax.Array) -
 
     accurate = shrinks_to(step * value + each / (1 + each) * (trial - x)) <= 0.7
     improves = shrinks_to(step * value) <= 0.9
+    # Along a null direction, a barely damped step would run so far that rounding hides the residual.
+    improves &= jnp.abs(trial - x).max() <= (jnp.abs(x).max() + jnp.abs(before).max()) / _SAFE_DAMPING
     accept = accurate & (improves | (damping >= _SAFE_DAMPING))
     relaxed = jnp.maximum(damping / 10, jnp.where(improves, 8 * eps, _SAFE_DAMPING))
     return jnp.where(accept, trial, x), jnp.where(accept, relaxed, jnp.clip(damping * 8, _SAFE_DAMPING / 10, 1e30))
@@ -85,7 +87,7 @@ def _iterate(problem: Inequality, search: _Search) -> _Search:
     best_was_close = jnp.where(progress, close, search.best_was_close)
     # A loss such as exp(−x) has no minimum, but its gradient would underflow to zero.
     fading = (local.value != 0) & (jnp.abs(local.value) < limits.tiny / eps) & (residual > eps**0.5 * (1 + jnp.abs(x)))
-    hopeless = fading.any() | ~jnp.isfinite(size) | (search.damping >= 1e30)
+    hopeless = fading.any() | ~jnp.isfinite(size + x @ x) | (search.damping >= 1e30)
     converged = (exact | (close & best_was_close & (stalled >= _PATIENCE))) & ~hopeless
     return _Search(
         Root(x, converged, residual.max(), step),

@@ -76,7 +76,7 @@ def explicit_noise(game: Game, i: int) -> Noise | None:
     sizes = [op.outputs[0].aval.size for op in integer]
     choices = math.prod(max(high - low, 1) ** count for (low, high), count in zip(ranges, sizes, strict=True))
     # One table of rows is as large as the user's data, but a product of ranges can be astronomical.
-    if sum(sizes) > 1 and choices > MOST_COMBINATIONS or choices > MOST_COMBINATIONS**1.5:
+    if (sum(sizes) > 1 and choices > MOST_COMBINATIONS) or choices > MOST_COMBINATIONS**1.5:
         return None
     if not _keys_differ(graph, sources, range(game.players) if shared else range(i, i + 1)):
         return None

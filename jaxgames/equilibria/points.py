@@ -14,7 +14,7 @@ from jaxgames.equilibria.newton import MOST_STEPS, find_root, sampling_error
 from jaxgames.problem import checks, keys
 from jaxgames.problem.distributions import BlackBox, ScoreFunction
 from jaxgames.problem.game import Game
-from jaxgames.problem.players import is_tuple, player, size, unvector, vector, with_player
+from jaxgames.problem.players import is_tuple, player, size, squared_norm, unvector, vector, with_player
 from jaxgames.problem.prepare import prepare
 from jaxgames.tracing.node import Node
 from jaxgames.tracing.traced import compiled, is_traced
@@ -49,7 +49,9 @@ def ready(game: Game, purpose: str, *, derivative: bool = True) -> Game:
     """The prepared game, if `purpose` makes sense for it."""
     game = prepare(game)
     if game.dynamics is not None:
-        raise ValueError(f"{purpose} needs a game that stands still, got one with dynamics; use game.replace(dynamics=None)")
+        raise ValueError(
+            f"{purpose} needs a game that stands still, got one with dynamics; use game.replace(dynamics=None)"
+        )
     if derivative and game.has_distribution(BlackBox):
         raise ValueError(
             f"{purpose} needs the derivative of the distribution, got a BlackBox; state it as Reparameterized, "
@@ -67,8 +69,8 @@ def _default_key() -> jax.Array:
 
 
 def player_batch(game: Game) -> int:
-    """How many players may each hold their own copy of the joint action at once."""
-    return max(1, 2**18 // size(game.x0))
+    """How many players may each hold their own copy of the joint action at once. A divisor leaves no second batch."""
+    return next(n for n in range(max(1, min(game.players, 2**18 // size(game.x0))), 0, -1) if game.players % n == 0)
 
 
 def find_stationary(
@@ -100,7 +102,9 @@ def is_minimum_of(gradient: Any, project: Any, x: Any, step: Any, quadratic: boo
     return is_minimum(*functions, vector(x), vector(step), quadratic)
 
 
-def minimize(expectation: Expectation, gradient: Field, project: Any, start: Any, blocks: np.ndarray, g: Any) -> Equilibrium:
+def minimize(
+    expectation: Expectation, gradient: Field, project: Any, start: Any, blocks: np.ndarray, g: Any
+) -> Equilibrium:
     """Minimise one function subject to `g(x) <= 0`, if given. The result's `x` is [the minimiser, the multipliers]."""
     dtype = expectation.game.dtype
     g = g or (lambda x: jnp.zeros(0, dtype))
@@ -168,8 +172,10 @@ def checked(found: Equilibrium, what: str, check: bool) -> Equilibrium:
     if found.converged:
         return found
     if found.stationary:
-        cause = "at the stationary point reached from x0, some loss has a maximum or a saddle in the player's own action"
-    elif not np.isfinite(found.residual):
+        cause = (
+            "at the stationary point reached from x0, some loss has a maximum or a saddle in the player's own action"
+        )
+    elif not np.isfinite(found.residual + squared_norm(found.x)):
         cause = "the gradient is not finite at x0, or the search ran off to infinity"
     else:
         cause = f"the residual is still {float(found.residual):.3g} after at most {MOST_STEPS} steps"

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 import jaxgames as jg
-from jaxgames.problem import checks
+from jaxgames import checks
 
 COMPANIES = ("Lyft", "Uber")
 # Rides a day at a price of 10 in late 2018: the mean and standard deviation for Lyft, then for Uber.
@@ -48,6 +48,11 @@ def _demand(data: Any, price: Any) -> tuple[Any, Any, tuple[str, ...], tuple[str
         rides = data if isinstance(data, jg.data.Rides) else jg.data.read_rides(data, price=price)
         checks.require(price == rides.price, "price", f"{rides.price:g}, at which data was read", price)
         days, companies, locations = rides.counts, rides.companies, rides.locations
+        # Boston's own places keep the order of the built-in game, so that results line up.
+        order = {name.casefold(): k for k, name in enumerate(locations)}
+        if order.keys() == set(map(str.casefold, BOSTON)):
+            chosen = [order[name.casefold()] for name in BOSTON]
+            days, locations = days[..., chosen], tuple(locations[k] for k in chosen)
     checks.positive(days, "the ride counts in data", or_zero=True)
     return jg.Empirical(days), days.mean(1), companies, locations
 
@@ -108,14 +113,12 @@ def rideshare(
     checks.require(limit > 0, "limit", "positive", limit)
     base, mean, companies, locations = _demand(data, price)
     own, cross = checks.floats(own_elasticity, "own_elasticity"), checks.floats(cross_elasticity, "cross_elasticity")
-    regularization = checks.floats(regularization, "regularization")
+    regularization = checks.each(regularization, "regularization", len(companies))
     checks.positive(regularization, "regularization", or_zero=True)
-    if regularization.shape not in ((), (len(companies),)):
-        raise ValueError(f"regularization must be one number or {len(companies)}, got shape {regularization.shape}")
     params = {
         "price": price,
         "counted_price": price * bool(whole_fare),
-        "regularization": checks.numpy_for(regularization).broadcast_to(regularization, (len(companies),)),
+        "regularization": regularization,
         "mean_demand": mean,
         "companies": companies,
         "locations": locations,

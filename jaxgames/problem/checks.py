@@ -80,6 +80,14 @@ def scalar(value: Any, name: str) -> Any:
     return array
 
 
+def each(value: Any, name: str, players: int) -> Any:
+    """One number for each player, from one for all or one each."""
+    array = floats(value, name)
+    if array.shape not in ((), (players,)):
+        raise ValueError(f"{name} must be one number or {players}, got an array of shape {array.shape}")
+    return numpy_for(array).broadcast_to(array, (players,))
+
+
 def count(value: Any, name: str, minimum: int = 1) -> int:
     """A whole number; 1e4 is one."""
     if is_traced(value):

@@ -192,7 +192,9 @@ class LocationFamily(Distribution):
                 expected = f"({players}, rows, m)" if isinstance(self.base, Empirical) else f"({players}, m)"
                 raise ValueError(f"LocationFamily's base must have shape {expected}, players first, got {shape}")
         elif len(self.base) != players:
-            raise ValueError(f"LocationFamily's base needs an entry for each of {players} players, got {len(self.base)}")
+            raise ValueError(
+                f"LocationFamily's base needs an entry for each of {players} players, got {len(self.base)}"
+            )
 
         def length(value: Any) -> int:
             return len(value) if is_tuple(value) or np.ndim(value) else 0

@@ -85,7 +85,9 @@ class PerPlayer(Node):
 
 def per_player(value: Any) -> PerPlayer:
     """Mark a set, a step size or a schedule whose arrays have a leading player axis. Scalars in it are shared."""
-    return PerPlayer(value if isinstance(value, Node) or callable(value) else checks.floats(value, "per_player's value"))
+    return PerPlayer(
+        value if isinstance(value, Node) or callable(value) else checks.floats(value, "per_player's value")
+    )
 
 
 def setting(value: Any, i: Any) -> Any:

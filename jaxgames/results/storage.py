@@ -19,12 +19,21 @@ def _renamed(dataset: xr.Dataset, rename: Any) -> xr.Dataset:
 
 def write(path: str | os.PathLike[str], datasets: dict[str, Any], actions: Any, info: dict[str, Any]) -> None:
     arrays: list[np.ndarray] = []
-    attributes = archive.header(KIND, VERSION) | {"info": json.dumps(info), "x": json.dumps(trees.encode(actions, arrays))}
+    attributes = archive.header(KIND, VERSION) | {
+        "info": json.dumps(info),
+        "x": json.dumps(trees.encode(actions, arrays)),
+    }
     x = xr.Dataset({f"x{k}": ([f"x{k}_{axis}" for axis in range(a.ndim)], a) for k, a in enumerate(arrays)})
     # A metric may be called "loss/0", and netCDF reads a slash as a path.
-    groups = {name: _renamed(dataset, lambda n: quote(n, safe="")) for name, dataset in datasets.items() if dataset is not None}
+    groups = {
+        name: _renamed(dataset, lambda n: quote(n, safe=""))
+        for name, dataset in datasets.items()
+        if dataset is not None
+    }
     with archive.atomically(path) as temporary:
-        xr.DataTree.from_dict({"/": xr.Dataset(attrs=attributes), "x": x, **groups}).to_netcdf(temporary, engine="h5netcdf")
+        xr.DataTree.from_dict({"/": xr.Dataset(attrs=attributes), "x": x, **groups}).to_netcdf(
+            temporary, engine="h5netcdf"
+        )
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, xr.Dataset], Any, dict[str, Any]]:

@@ -125,7 +125,9 @@ class Sweep:
             if name not in self.info["game_axes"]:
                 best[name] = labels[position].item() if labels.dtype != object else labels[position]
                 if labels.dtype.kind in "iuf" and len(labels) > 1 and best[name] in (labels.min(), labels.max()):
-                    warnings.warn(f"the best {name}, {best[name]:g}, is on the edge of the grid; widen it", stacklevel=2)
+                    warnings.warn(
+                        f"the best {name}, {best[name]:g}, is on the edge of the grid; widen it", stacklevel=2
+                    )
         return best
 
     def quantile(self, q: Any) -> xr.Dataset:

@@ -13,7 +13,14 @@ from jaxgames.run.grid import Grid
 from jaxgames.run.ledger import Ledger
 
 
-def assemble(groups: list[Group], ledgers: list[Ledger], grid: Grid, budget: Budget, reference_error: np.ndarray, info: dict[str, Any]) -> Sweep:
+def assemble(
+    groups: list[Group],
+    ledgers: list[Ledger],
+    grid: Grid,
+    budget: Budget,
+    reference_error: np.ndarray,
+    info: dict[str, Any],
+) -> Sweep:
     seeds, names, along = info["seeds"], tuple(grid.axes), "step" if budget.unit == "steps" else "observations"
 
     def over_grid(parts: list[np.ndarray]) -> np.ndarray:
@@ -66,7 +73,9 @@ def assemble(groups: list[Group], ledgers: list[Ledger], grid: Grid, budget: Bud
     return Sweep(
         dataset(lambda group, ledger, k: curve(group, ledger.mean[k], k), along),
         dataset(stderr, along),
-        dataset(lambda group, ledger, k: at_points(group, ledger.runs[k], 2), "seed", along) if info["keep_runs"] else None,
+        dataset(lambda group, ledger, k: at_points(group, ledger.runs[k], 2), "seed", along)
+        if info["keep_runs"]
+        else None,
         cells,
         [group.x_tree.unflatten(ledger.answer[:-1]) for group, ledger in zip(groups, ledgers, strict=True)],
         info,

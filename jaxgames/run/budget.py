@@ -32,7 +32,9 @@ class Budget(NamedTuple):
 
 def make_budget(steps: Any, observations: Any, record: Any) -> Budget:
     if (steps is None) == (observations is None):
-        raise TypeError(f"give exactly one of steps and observations, got steps={steps} and observations={observations}")
+        raise TypeError(
+            f"give exactly one of steps and observations, got steps={steps} and observations={observations}"
+        )
     unit = "steps" if observations is None else "observations"
     amount = checks.count(steps if observations is None else observations, unit)
     checks.require(amount <= LONGEST, unit, f"at most {LONGEST:,}", amount)
@@ -55,5 +57,7 @@ def _points(record: Any, amount: int, unit: str) -> np.ndarray:
         raise ValueError(f"record must be a number or a non-empty sequence of numbers, got {checks.describe(record)}")
     whole = np.rint(points)
     checks.require(np.isclose(points, whole, rtol=1e-9), "record", "whole numbers", points)
-    checks.require((whole >= 0) & (whole <= amount), "record", f"between 0 and the {amount} {unit} of this call", points)
+    checks.require(
+        (whole >= 0) & (whole <= amount), "record", f"between 0 and the {amount} {unit} of this call", points
+    )
     return np.unique(whole.astype(np.int64))

@@ -59,7 +59,9 @@ class Cells:
         self._make_game, self._make_algorithm, self._prepare = game, algorithm, Preparer()
         self._random, self._sees_game = "key" in parameters(game), "game" in parameters(algorithm)
         self.positions = list(grid.cells())
-        self._raw_game, self._game, self._algorithm = map(functools.cache, (self._raw_game_at, self._game_at, self._algorithm_at))
+        self._raw_game, self._game, self._algorithm = map(
+            functools.cache, (self._raw_game_at, self._game_at, self._algorithm_at)
+        )
         self.games = [self._game(at) for at, _ in self.positions]
         self.algorithms = [
             self._algorithm(own, at if self._sees_game else None, game[1].dtype)
@@ -121,7 +123,9 @@ class Cells:
         def find(at: Position, target: Any) -> tuple[Flat, float]:
             def of_game(game: Any) -> Any:
                 prepared = prepare(game) if self._random else self._game(at)[1]
-                return references.find_reference(reference, lambda: game, prepared, target, references.samples_for(budget.amount))
+                return references.find_reference(
+                    reference, lambda: game, prepared, target, references.samples_for(budget.amount)
+                )
 
             with self._naming(self.grid.game_axes, at):
                 both = self._flat(at, of_game)
@@ -141,7 +145,9 @@ class Cells:
 def _check_every_seed(game: Flat, algorithm: Flat, steps: int) -> None:
     def valid(game_leaves: Any, algorithm_leaves: Any) -> Any:
         instance = game.structure.unflatten(game_leaves)
-        return instance.check() & stepping.check_values(instance, algorithm.structure.unflatten(algorithm_leaves), 0, steps)
+        return instance.check() & stepping.check_values(
+            instance, algorithm.structure.unflatten(algorithm_leaves), 0, steps
+        )
 
     axes = [[0 if varies else None for varies in part.by_seed] for part in (game, algorithm)]
     if any(game.by_seed + algorithm.by_seed):
@@ -167,5 +173,7 @@ def make_groups(cells: list[Cell], metrics: stepping.Metrics, budget: Budget) ->
     for (structure, by_seed, x_tree), group in members.items():
         code, columns = structure.unflatten([]), zip(*(numbers for _, numbers in group), strict=True)
         numbers = [_across_cells(column, varies) for column, varies in zip(columns, by_seed, strict=True)]
-        groups.append(Group(code, [number for number, _ in group], numbers, x_tree, *budget.steps(code.observations_per_step)))
+        groups.append(
+            Group(code, [number for number, _ in group], numbers, x_tree, *budget.steps(code.observations_per_step))
+        )
     return groups

@@ -29,12 +29,16 @@ class Saved(NamedTuple):
     under_way: dict[int, Progress]
 
 
-def identify(cells: list[Cell], groups: list[Group], grid: Grid, key: Any, seeds: int, budget: Budget, **options: Any) -> dict[str, str]:
+def identify(
+    cells: list[Cell], groups: list[Group], grid: Grid, key: Any, seeds: int, budget: Budget, **options: Any
+) -> dict[str, str]:
     """A digest of each thing that the results depend on, under the name that a refusal gives it."""
 
     def of_parts(parts: list[Any], with_numbers: bool = True) -> list[str]:
         distinct = {id(part): part for part in parts}
-        texts = {k: f"{p.structure}{[array_digest(leaf) for leaf in p.leaves if with_numbers]}" for k, p in distinct.items()}
+        texts = {
+            k: f"{p.structure}{[array_digest(leaf) for leaf in p.leaves if with_numbers]}" for k, p in distinct.items()
+        }
         digests = {k: portable_digest(text) for k, text in texts.items()}
         return [digests[id(part)] for part in parts]
 

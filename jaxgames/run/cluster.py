@@ -1,18 +1,30 @@
 """The devices and processes that a sweep may use, and pooling results across processes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import psutil
 from jax.experimental import multihost_utils
 
+from jaxgames.run.cells import Group
 from jaxgames.run.ledger import Ledger
 
 _MESSAGE_BYTES = 2**24
 
 
-def local_devices() -> list[Any]:
+# On a CPU these wait for XLA's thread pool from inside it, so that calls which together fill the pool deadlock.
+_BLOCKING = frozenset(
+    ["cholesky", "eig", "eigh", "fft", "geqp3", "geqrf", "hessenberg", "householder_product", "lu", "qr", "schur", "svd", "triangular_solve", "tridiagonal", "tridiagonal_solve"]
+)
+
+
+class Hardware(NamedTuple):
+    devices: tuple[Any, ...]
+    threads: int
+
+
+def _local_devices() -> list[Any]:
     """All local devices of the default backend, or just the one that `jax.default_device` names."""
     chosen = jax.config.jax_default_device
     if chosen is None:
@@ -20,16 +32,22 @@ def local_devices() -> list[Any]:
     return jax.local_devices(backend=chosen) if isinstance(chosen, str) else [chosen]
 
 
-def threads_for(devices: list[Any]) -> int:
+def hardware_for(groups: list[Group]) -> Hardware:
     """XLA runs a small loop on one core, so a CPU needs a thread for each. A second one keeps an accelerator fed."""
+    devices = tuple(_local_devices())
     if devices[0].platform != "cpu":
-        return 2
+        return Hardware(devices, 2 * len(devices))
+    names = frozenset[str]().union(
+        *(graph.primitives for g in groups for graph in (g.code.start, g.code.advance, g.code.measure))
+    )
+    if names & _BLOCKING:
+        return Hardware(devices[:1], 1)
     process = psutil.Process()
     cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
-    return max(1, cores // len(devices))
+    return Hardware(devices, max(cores, len(devices)))
 
 
-def device_bytes(devices: list[Any]) -> int | None:
+def device_bytes(devices: tuple[Any, ...]) -> int | None:
     return None if devices[0].platform == "cpu" else min(device.memory_stats()["bytes_limit"] for device in devices)
 
 

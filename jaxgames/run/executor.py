@@ -1,4 +1,4 @@
-"""Spread a sweep's jobs over threads, devices and processes, and collect them in a fixed order."""
+"""Spread a sweep's tiles over threads, devices and processes, and collect them in a fixed order."""
 
 import collections
 import concurrent.futures
@@ -17,6 +17,7 @@ import numpy as np
 from jaxgames.run import cluster, tiling
 from jaxgames.run.cells import Group
 from jaxgames.run.checkpoint import Checkpoint
+from jaxgames.run.cluster import Hardware
 from jaxgames.run.jobs import Progress, Worker
 from jaxgames.run.ledger import Ledger
 from jaxgames.run.tiling import TileShape
@@ -24,16 +25,18 @@ from jaxgames.run.tiling import TileShape
 SAVE_SECONDS = 1.0
 
 
-def plan(groups: list[Group], seeds: int, keep_runs: bool, devices: list[Any]) -> list[TileShape]:
+def plan(groups: list[Group], seeds: int, keep_runs: bool, hardware: Hardware) -> list[TileShape]:
     """The tile shape of each group, unless the sweep cannot fit."""
-    memory = cluster.device_bytes(devices)
-    workers = len(devices) * jax.process_count() * (cluster.threads_for(devices) if memory is None else 1)
+    memory = cluster.device_bytes(hardware.devices)
+    workers = jax.process_count() * (hardware.threads if memory is None else len(hardware.devices))
     sizes = [tiling.essential(jax.tree.structure(group.code))[1:] for group in groups]
     one_run = {"one run's working memory: use a smaller batch_size or game": max(peak for _, peak in sizes)}
     tiling.refuse_if_too_large(tiling.result_bytes(groups, seeds, keep_runs) | one_run, cluster.host_bytes(), "host")
     if memory is not None:
         tiling.refuse_if_too_large(one_run, memory, "device")
-    return [tiling.choose_shape(group, seeds, *size, workers, memory) for group, size in zip(groups, sizes, strict=True)]
+    return [
+        tiling.choose_shape(group, seeds, *size, workers, memory) for group, size in zip(groups, sizes, strict=True)
+    ]
 
 
 @contextlib.contextmanager
@@ -51,7 +54,10 @@ def _progress_bar(total: int, progress: bool | None) -> Iterator[Callable[[int],
 @contextlib.contextmanager
 def _deferred_interrupt(stop: threading.Event) -> Iterator[None]:
     """Turn Ctrl-C into `stop` and raise it afterwards, so that it cannot fall in the middle of a ledger entry."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+    if (
+        threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+    ):
         yield
         return
     received = []
@@ -65,9 +71,15 @@ def _deferred_interrupt(stop: threading.Event) -> Iterator[None]:
 
 
 def execute(
-    groups: list[Group], words: np.ndarray, shapes: list[TileShape], keep_runs: bool, progress: bool | None, checkpoint: Checkpoint | None
+    groups: list[Group],
+    words: np.ndarray,
+    shapes: list[TileShape],
+    hardware: Hardware,
+    keep_runs: bool,
+    progress: bool | None,
+    checkpoint: Checkpoint | None,
 ) -> list[Ledger]:
-    devices, saved = cluster.local_devices(), checkpoint and checkpoint.load()
+    (devices, threads), saved = hardware, checkpoint and checkpoint.load()
     ledgers = [Ledger(group, len(words), keep_runs) for group in groups]
     done, under_way = 0, dict[int, Progress]()
     if saved:
@@ -77,13 +89,16 @@ def execute(
                 array[...] = values
     if jax.process_count() > 1:
         shapes = [TileShape(*map(int, shape)) for shape in cluster.from_every_process(np.array(shapes))[0]]
-        if len(set(cluster.from_every_process(np.array(len(devices))).tolist())) > 1:
-            raise ValueError("every process of a sweep must have the same number of devices")
-    workers = [Worker(group, words, shape, keep_runs, devices) for group, shape in zip(groups, shapes, strict=True)]
-    jobs = [(worker, ledger, job) for worker, ledger in zip(workers, ledgers, strict=True) for job in worker.jobs()]
-    jobs = jobs[jax.process_index() :: jax.process_count()]
-    runs = [sum(len(tile.cells) * len(tile.seeds) for tile in job) for _, _, job in jobs]
-    finished = np.cumsum([0, *(count * worker.group.steps for count, (worker, _, _) in zip(runs, jobs, strict=True))])
+    every = [
+        (k, tile) for k, group in enumerate(groups) for tile in tiling.tiles(len(group.cells), len(words), shapes[k])
+    ]
+    jobs = every[jax.process_index() :: jax.process_count()]
+    runs = [len(tile.cells) * len(tile.seeds) for _, tile in jobs]
+    finished = np.cumsum([0, *(count * groups[k].steps for count, (k, _) in zip(runs, jobs, strict=True))])
+
+    @functools.cache
+    def worker(k: int, device: Any) -> Worker:
+        return Worker(groups[k], words, shapes[k], keep_runs, device)
 
     def save() -> float:
         began = time.monotonic()
@@ -92,20 +107,19 @@ def execute(
         # Saving never takes more than a tenth of the time.
         return time.monotonic() + max(SAVE_SECONDS, 10 * (time.monotonic() - began))
 
-    threads, stop, next_save = cluster.threads_for(devices), threading.Event(), save()
+    stop, next_save = threading.Event(), save()
     queue: collections.deque[concurrent.futures.Future[None]] = collections.deque()
     with _deferred_interrupt(stop), _progress_bar(int(finished[-1]), progress) as show:
         with concurrent.futures.ThreadPoolExecutor(threads) as pool:
             try:
                 while done < len(jobs) and not stop.is_set():
                     for number in range(done + len(queue), min(done + 2 * threads, len(jobs))):
-                        worker, _, job = jobs[number]
+                        (k, tile), device = jobs[number], devices[number % len(devices)]
                         report = functools.partial(under_way.__setitem__, number)
-                        queue.append(pool.submit(worker.run, job, under_way.get(number), report, stop))
+                        queue.append(pool.submit(worker(k, device).run, tile, under_way.get(number), report, stop))
                     if concurrent.futures.wait([queue[0]], timeout=0.1).done and not stop.is_set():
                         queue.popleft().result()
-                        _, ledger, job = jobs[done]
-                        ledger.add(job, under_way.pop(done))
+                        ledgers[jobs[done][0]].add(jobs[done][1], under_way.pop(done))
                         done += 1
                     show(int(finished[done]) + sum(runs[number] * p.step for number, p in dict(under_way).items()))
                     if time.monotonic() > next_save:

@@ -7,7 +7,7 @@ from jaxgames.tracing.graph import Graph, Op, Slot
 # XLA stops fusing a value into an expression that reads it at more than about this many places.
 CHAIN = 12
 # These only change how elements are addressed.
-_VIEWS = frozenset("broadcast_in_dim convert_element_type dynamic_slice reshape rev slice squeeze transpose".split())
+_VIEWS = frozenset(["broadcast_in_dim", "convert_element_type", "dynamic_slice", "reshape", "rev", "slice", "squeeze", "transpose"])
 
 
 def _terms(op: Op) -> int:

@@ -68,12 +68,17 @@ class Grid:
         """For each cell, its position on the game's axes and on the algorithm's."""
         for index in itertools.product(*map(range, self.shape)):
             position = dict(zip(self.axes, index, strict=True))
-            yield tuple(position[name] for name in self.game_axes), tuple(position[name] for name in self.algorithm_axes)
+            yield (
+                tuple(position[name] for name in self.game_axes),
+                tuple(position[name] for name in self.algorithm_axes),
+            )
 
     def maker(self, value: Any, names: list[str], position: tuple[int, ...]) -> Callable[..., Any]:
         if not callable(value):
             return lambda: value
-        return functools.partial(value, **{name: self.axes[name].values[k] for name, k in zip(names, position, strict=True)})
+        return functools.partial(
+            value, **{name: self.axes[name].values[k] for name, k in zip(names, position, strict=True)}
+        )
 
     def describe(self, names: list[str], position: tuple[int, ...]) -> str:
         return ", ".join(f"{name}={self.axes[name].labels[k]}" for name, k in zip(names, position, strict=True))

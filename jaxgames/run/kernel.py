@@ -1,4 +1,4 @@
-"""Compile the call that advances one tile of runs on each device."""
+"""Compile the call that advances one tile of runs."""
 
 import functools
 from collections.abc import Callable
@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import SingleDeviceSharding
 
 from jaxgames.run import lanes
 from jaxgames.run.loop import Loop
@@ -18,21 +17,19 @@ from jaxgames.run.tiling import TileShape, essential
 from jaxgames.tracing.traced import CACHE_SIZE
 
 _CPU_OPTIONS = {
-    # Keep the barriers of `fusion`, and do not split a tile's small loops over the cores that other tiles are using.
-    "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
+    # Keep the barriers of `fusion` (which XLA's whole-loop kernels cannot hold), and do not split a tile's small loops
+    # over the cores that other tiles are using.
+    "xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting,cpu-parallel-task-assigner",
     # At level 3, LLVM unrolls a short loop over lanes into scalar code before it can vectorise it.
     "xla_backend_optimization_level": 2,
     "xla_cpu_copy_insertion_use_region_analysis": True,
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_prefer_vector_width": 512,
 }
-import os, json
-_CPU_OPTIONS.update(json.loads(os.environ.get("OPT","{}")))
-_TILES = PartitionSpec("tiles")
 
 
 class Leg(NamedTuple):
-    """What one call gives, each with the devices on a first axis.
+    """What one call gives.
 
     Attributes:
         mean: for each metric, (records, *its shape, cells).
@@ -49,16 +46,10 @@ class Leg(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    """`call(shared, own, seed counts, state, (first step, steps, records))` gives a `Leg`."""
+    """`call(inputs, seed count, state, first step, steps, records)` gives a `Leg`. It starts afresh from step 0."""
 
     call: Callable[..., Leg]
     blank_state: list[Any]
-    share: Callable[[Any], Any]
-
-
-def _as_one_kernel(inner: Callable[..., Any]) -> Callable[..., Any]:
-    """Ask XLA to compile a loop whole, without its runtime between the operations. The attribute is undocumented."""
-    return lambda *arguments: set_xla_metadata(jax.jit(inner)(*arguments), xla_cpu_small_call="true", inlineable="false")
 
 
 def _moments(values: jax.Array, count: jax.Array, seed_axis: int) -> list[jax.Array]:
@@ -67,7 +58,9 @@ def _moments(values: jax.Array, count: jax.Array, seed_axis: int) -> list[jax.Ar
     real = lax.broadcasted_iota(jnp.int32, values.shape, seed_axis) < count
 
     def total(terms: jax.Array) -> jax.Array:
-        return lax.optimization_barrier(jnp.expand_dims(lanes.fold(lax.add, jnp.where(real, terms, 0), seed_axis), seed_axis))
+        return lax.optimization_barrier(
+            jnp.expand_dims(lanes.fold(lax.add, jnp.where(real, terms, 0), seed_axis), seed_axis)
+        )
 
     mean = total(values * (1 / count.astype(values.dtype)))
     # Relative to the mean, squares stay in range for values that are very large or very small.
@@ -77,74 +70,47 @@ def _moments(values: jax.Array, count: jax.Array, seed_axis: int) -> list[jax.Ar
     return [jnp.squeeze(mean, seed_axis), jnp.squeeze(spread, seed_axis)]
 
 
-def _advance_tile(code: Code, shape: TileShape, keep_runs: bool, fuse: bool, *arguments: Any) -> Leg:
-    shared, own, count, state, (first, steps, records) = arguments
-    own, count, state = jax.tree.map(lambda leaf: leaf[0], (own, count, state))
+def _loop(code: Code, shape: TileShape, inputs: list[Any]) -> Loop:
+    return Loop(code, [_lane_order(value, shape) for value in inputs], rank=2)
 
-    def lane_order(value: jax.Array) -> jax.Array:
-        return jnp.swapaxes(value, -1, -2) if shape.cells_last else value
 
-    loop = Loop(code, [lane_order(a if b is None else b) for a, b in zip(shared, own, strict=True)], rank=2)
-    state = loop.start() if state is None else lax.cond(first == 0, loop.start, lambda: state)
-    state, trace = loop.run(state, first, steps, records, _as_one_kernel if fuse else lambda inner: inner)
+def _lane_order(value: jax.Array, shape: TileShape) -> jax.Array:
+    """Between (…, cells, seeds) and the order of the tile's lanes."""
+    return jnp.swapaxes(value, -1, -2) if shape.cells_last else value
+
+
+def _advance_tile(code: Code, shape: TileShape, keep_runs: bool, *arguments: Any) -> Leg:
+    inputs, count, state, first, steps, records = arguments
+    loop = _loop(code, shape, inputs)
+    state = lax.cond(first == 0, loop.start, lambda: state)
+    state, trace = loop.run(state, first, steps, records)
     tile = (shape.seeds, shape.cells) if shape.cells_last else (shape.cells, shape.seeds)
 
     def filled(value: jax.Array) -> jax.Array:
         return jnp.broadcast_to(value, (*value.shape[:-2], *tile))
 
     moments = [_moments(filled(values), count, -2 if shape.cells_last else -1) for values in trace]
-    leg = Leg(
+    return Leg(
         state,
         [mean for mean, _ in moments],
         [spread for _, spread in moments],
-        [lane_order(filled(values)) for values in trace if keep_runs],
-        [jnp.moveaxis(lane_order(filled(value)), (-2, -1), (0, 1)) for value in loop.answer(state)],
+        [_lane_order(filled(values), shape) for values in trace if keep_runs],
+        [jnp.moveaxis(_lane_order(filled(value), shape), (-2, -1), (0, 1)) for value in loop.answer(state)],
     )
-    return jax.tree.map(lambda leaf: leaf[None], leg)
-
-
-def _gains_from_fusing(code: Code) -> bool:
-    """Only plain array arithmetic is known to compile as one kernel."""
-    stepping = code.advance.dependents(code.state_slots(code.advance))
-    ops = [op for op in code.advance.ops if not stepping.isdisjoint(op.inputs)] + list(code.measure.ops)
-    return all(op.name in lanes.RULES or op.name in ("slice", "pad", "iota") for op in ops)
 
 
 @functools.lru_cache(CACHE_SIZE)
 def compile_kernel(
-    structure: Any, inputs: tuple[Any, ...], shape: TileShape, keep_runs: bool, devices: tuple[Any, ...], x64: bool
+    structure: Any, inputs: tuple[Any, ...], shape: TileShape, keep_runs: bool, device: Any, x64: bool
 ) -> Kernel:
-    """`inputs` has, for each fixed input, its shape within a tile and whether tiles differ in it."""
-    code, on_cpu, count = essential(structure)[0], devices[0].platform == "cpu", len(devices)
-    mesh = Mesh(np.array(devices), ("tiles",))
-    everywhere, by_tile = NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, _TILES)
-
-    def spec(shape: Any, dtype: Any, per_tile: bool) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct((count, *shape) if per_tile else shape, dtype, sharding=by_tile if per_tile else everywhere)
-
-    shared = [None if differs else spec(value.shape, value.dtype, False) for value, differs in inputs]
-    own = [spec(value.shape, value.dtype, True) if differs else None for value, differs in inputs]
-    swap = (lambda s: (*s[:-2], s[-1], s[-2])) if shape.cells_last else (lambda s: s)
-    fixed = [jax.ShapeDtypeStruct(swap(value.shape), value.dtype) for value, _ in inputs]
-    state = [spec(s.shape, s.dtype, True) for s in jax.eval_shape(lambda fixed: Loop(code, fixed, 2).start(), fixed)]
-    counters = spec((), np.int32, False), spec((), np.int32, False), spec((shape.records,), np.int32, False)
-
-    def build(fuse: bool) -> Any:
-        function = functools.partial(_advance_tile, code, shape, keep_runs, fuse)
-        if count > 1:
-            specs = PartitionSpec(), _TILES, _TILES, _TILES, PartitionSpec()
-            function = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=_TILES, check_vma=False)
-        jitted = jax.jit(function, out_shardings=by_tile, compiler_options=_CPU_OPTIONS if on_cpu else None)
-        with jax.default_matmul_precision("highest"):
-            return jitted.lower(shared, own, spec((), np.int32, True), state, counters).compile()
-
-    try:
-        call = build(fuse=on_cpu and bool(os.environ.get("FUSE")) and _gains_from_fusing(code))
-    except jax.errors.JaxRuntimeError:
-        call = build(fuse=False)
-    blank = [jax.device_put(_zeros(s), by_tile) for s in state]
-    return Kernel(call, blank, lambda values: jax.device_put(values, everywhere))
-
-
-def _zeros(shape: jax.ShapeDtypeStruct) -> Any:
-    return (np if isinstance(shape.dtype, np.dtype) else jnp).zeros(shape.shape, shape.dtype)
+    """Compile for one device. Tiles need nothing of each other, and JAX 0.10 cannot partition Philox draws."""
+    code, sharding = essential(structure)[0], SingleDeviceSharding(device)
+    state = jax.eval_shape(lambda inputs: _loop(code, shape, inputs).start(), list(inputs))
+    counter, records = jax.ShapeDtypeStruct((), np.int32), jax.ShapeDtypeStruct((shape.records,), np.int32)
+    options = _CPU_OPTIONS if device.platform == "cpu" and shape.cells * shape.seeds > 1 else None
+    function = functools.partial(_advance_tile, code, shape, keep_runs)
+    jitted = jax.jit(function, in_shardings=sharding, out_shardings=sharding, compiler_options=options)
+    with jax.default_matmul_precision("highest"):
+        call = jitted.lower(list(inputs), counter, state, counter, counter, records).compile()
+    blank = [(np if isinstance(leaf.dtype, np.dtype) else jnp).zeros(leaf.shape, leaf.dtype) for leaf in state]
+    return Kernel(call, jax.device_put(blank, sharding))

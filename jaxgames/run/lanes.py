@@ -73,7 +73,9 @@ def _align(x: jax.Array, op: Op, side: int, shape: Shape, keep_inner: bool) -> j
     place |= {axis: skip + k for k, axis in [*enumerate(kept), *enumerate(free, first_free)]}
     places = [place[axis] for axis in sorted(place)]
     places += range(len(shape) - (x.ndim - len(places)), len(shape))
-    return lax.broadcast_in_dim(lax.transpose(x.astype(op.outputs[0].aval.dtype), np.argsort(places)), shape, sorted(places))
+    return lax.broadcast_in_dim(
+        lax.transpose(x.astype(op.outputs[0].aval.dtype), np.argsort(places)), shape, sorted(places)
+    )
 
 
 def _dot(op: Op, operands: Sequence[Any], lanes: Shape) -> list[Any]:
@@ -168,6 +170,8 @@ def evaluate(graph: Graph, arguments: Iterable[Any], rank: int) -> list[Any]:
         lanes = np.broadcast_shapes((1,) * rank, *(x.shape[-rank:] for x in operands))
         plain = math.prod(lanes) == 1 or any(x.size == 0 for x in operands)
         results = (_vmapped if plain else RULES.get(op.name, _vmapped))(op, operands, lanes)
-        return [lax.optimization_barrier(y) if slot in stored else y for y, slot in zip(results, op.outputs, strict=True)]
+        return [
+            lax.optimization_barrier(y) if slot in stored else y for y, slot in zip(results, op.outputs, strict=True)
+        ]
 
     return graph(arguments, apply, lambda slot: with_lanes(jnp.asarray(slot.constant, slot.aval.dtype), rank))

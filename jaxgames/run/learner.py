@@ -66,10 +66,15 @@ class Learner:
     def __init__(self, game: Game, algorithm: Any, key: jax.Array, players: Any = None) -> None:
         checks.instance(game, "game", Game, "a jg.Game")
         if game.dynamics is not None:
-            raise ValueError("a Learner's world has its own dynamics, so the game must have none; got one with dynamics")
+            raise ValueError(
+                "a Learner's world has its own dynamics, so the game must have none; got one with dynamics"
+            )
         self.players = clean_players(players, game.players)
         self._has_rivals = len(self.players) < game.players
-        self._raw_game, self._key = game.replace(controlled=self.players if self._has_rivals else None), keys.as_key(key)
+        self._raw_game, self._key = (
+            game.replace(controlled=self.players if self._has_rivals else None),
+            keys.as_key(key),
+        )
         self._words = compiled(keys.run_words)(self._key)
         self._algorithm = cast(as_algorithm(algorithm), game.dtype)
         stepping.check_compatible(game, self._algorithm)
@@ -105,7 +110,9 @@ class Learner:
         game = self._on_device()
         turn = stepping.turn_of(game, self._words, step, stage)
         last_seen = row(state.deployed, 0)
-        return stack([game.where_controlled(x, last_seen) for x in stepping.ask(game, self._algorithm, state.algorithm, turn)])
+        return stack(
+            [game.where_controlled(x, last_seen) for x in stepping.ask(game, self._algorithm, state.algorithm, turn)]
+        )
 
     def _tell(self, stage: int, state: RunState, step: jax.Array, deployed: Any, seen: Any) -> Any:
         game, algorithm = self._on_device(), self._algorithm
@@ -116,7 +123,9 @@ class Learner:
             for k in range(len(jax.tree.leaves(deployed)[0]))
         ]
         state = stepping.tell(game, algorithm, state, stepping.turn_of(game, self._words, step, stage), feedback)
-        state = state.replace(deployed=jax.tree.map(lambda old, new: jnp.concatenate([new, old])[: len(old)], state.deployed, deployed))
+        state = state.replace(
+            deployed=jax.tree.map(lambda old, new: jnp.concatenate([new, old])[: len(old)], state.deployed, deployed)
+        )
         following = (stage + 1) % algorithm.stages
         asked = self._ask(state, step + (following == 0), following)
         # A state that is not sound shows as NaN in the next actions, which are fetched anyway.
@@ -152,7 +161,11 @@ class Learner:
         layout = Layout(self._game, self.players, len(actions[0]), algorithm.batch_size)
         if self._awaits_shapes:
             self._start(layout.infer_shapes(observations))
-        seen = layout.losses(observations) if algorithm.uses == "loss" else layout.data(observations, self._game.observation_shapes)
+        seen = (
+            layout.losses(observations)
+            if algorithm.uses == "loss"
+            else layout.data(observations, self._game.observation_shapes)
+        )
         at = self._at
         if at.stage not in self._tells:
             example = self._state_tree.unflatten(at.state), np.int32(0), self._action_tree.unflatten(actions), seen
@@ -162,7 +175,9 @@ class Learner:
         if not all(np.isfinite(leaf).all() for leaf in asked):
             raise FloatingPointError("these observations would make the learner diverge, so it is left as it was")
         stage = (at.stage + 1) % algorithm.stages
-        self._at = _Position(state, asked, at.step + (stage == 0), stage, at.observations + layout.actions * algorithm.batch_size)
+        self._at = _Position(
+            state, asked, at.step + (stage == 0), stage, at.observations + layout.actions * algorithm.batch_size
+        )
 
     @property
     def step(self) -> int:
@@ -192,7 +207,13 @@ class Learner:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state, atomically. The game and the algorithm are code, and are given again to `load`."""
         shapes = jax.tree.map(lambda shape: np.zeros(shape.shape, shape.dtype), self._shapes)
-        content = {"kind": self._kind(), "key": self._key, "players": self.players, "shapes": shapes, "at": list(self._at)}
+        content = {
+            "kind": self._kind(),
+            "key": self._key,
+            "players": self.players,
+            "shapes": shapes,
+            "at": list(self._at),
+        }
         archive.write(path, KIND, VERSION, content)
 
     @classmethod

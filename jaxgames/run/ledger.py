@@ -1,4 +1,4 @@
-"""The results of a group's finished jobs: moments over seeds, final actions and, if kept, every curve."""
+"""The results of a group's finished tiles: moments over seeds, final actions and, if kept, every curve."""
 
 from typing import Any
 
@@ -26,7 +26,9 @@ class Ledger:
         self.count = np.zeros(cells, np.int64)
         self.mean, self.squares = ([np.zeros((records, *m.shape, cells)) for m in metrics] for _ in range(2))
         self.runs = [np.zeros((cells, seeds, records, *m.shape), m.dtype) for m in metrics if keep_runs]
-        self.answer = [np.zeros((cells, seeds, *slot.aval.shape), slot.aval.dtype) for slot in group.code.answer.outputs]
+        self.answer = [
+            np.zeros((cells, seeds, *slot.aval.shape), slot.aval.dtype) for slot in group.code.answer.outputs
+        ]
 
     def arrays(self) -> list[np.ndarray]:
         return [self.count, *self.mean, *self.squares, *self.runs, *self.answer]
@@ -48,17 +50,15 @@ class Ledger:
                 total += gap
         self.count[cells] += count
 
-    def add(self, job: tuple[Tile, ...], done: Progress) -> None:
+    def add(self, tile: Tile, done: Progress) -> None:
         means, spreads, runs = (
-            [legs[0] if len(legs) == 1 else np.concatenate(legs, 1) for legs in zip(*parts, strict=True)]
+            [legs[0] if len(legs) == 1 else np.concatenate(legs) for legs in zip(*parts, strict=True)]
             for parts in zip(*done.records, strict=True)
         )
-        for device, tile in enumerate(job):
-            cells, seeds = (slice(span.start, span.stop) for span in tile)
-            width, depth = map(len, tile)
-            squares = [np.square(spread[device, ..., :width], dtype=np.float64) for spread in spreads]
-            self.add_moments(cells, depth, [mean[device, ..., :width] for mean in means], squares)
-            for kept, values in zip(self.runs, runs, strict=True):
-                kept[cells, seeds] = np.moveaxis(values[device, ..., :width, :depth], (-2, -1), (0, 1))
-            for kept, values in zip(self.answer, done.answer, strict=True):
-                kept[cells, seeds] = values[device, :width, :depth]
+        (cells, seeds), (width, depth) = (slice(span.start, span.stop) for span in tile), map(len, tile)
+        squares = [np.square(spread[..., :width], dtype=np.float64) for spread in spreads]
+        self.add_moments(cells, depth, [mean[..., :width] for mean in means], squares)
+        for kept, values in zip(self.runs, runs, strict=True):
+            kept[cells, seeds] = np.moveaxis(values[..., :width, :depth], (-2, -1), (0, 1))
+        for kept, values in zip(self.answer, done.answer, strict=True):
+            kept[cells, seeds] = values[:width, :depth]

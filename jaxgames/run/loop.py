@@ -1,7 +1,7 @@
 """The loop over steps, for one run (no lanes) and for a tile of runs alike."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -17,7 +17,6 @@ from jaxgames.tracing.simplify import simplified
 # A block's draws should stay in the cache until its steps have used them.
 BLOCK_BYTES = 2**17
 LONGEST_BLOCK = 256
-Wrapper = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class Loop:
@@ -44,14 +43,11 @@ class Loop:
     def answer(self, state: Sequence[Any]) -> list[Any]:
         return self._evaluate(self.code.answer, state, 0)
 
-    def run(
-        self, state: list[Any], first: Any, steps: Any, records: Any, wrap: Wrapper = lambda inner: inner
-    ) -> tuple[list[Any], list[Any]]:
+    def run(self, state: list[Any], first: Any, steps: Any, records: Any) -> tuple[list[Any], list[Any]]:
         """Take `steps` steps from step `first`; a Python int makes the loop differentiable.
 
         Args:
             records: the numbers of steps, rising and perhaps padded with −1, after which to measure.
-            wrap: a decorator for the loop over the steps of one block.
 
         Returns:
             The state, and for each metric an array with the records on its first axis.
@@ -80,7 +76,10 @@ class Loop:
         def take_steps(carry: Any, taken: Any, length: Any, draws: list[Any]) -> Any:
             def step(j: Any, carry: Any) -> Any:
                 state, position, trace = carry
-                drawn = [lax.dynamic_index_in_dim(d, j, d.ndim - 1 - rank, False, allow_negative_indices=False) for d in draws]
+                drawn = [
+                    lax.dynamic_index_in_dim(d, j, d.ndim - 1 - rank, False, allow_negative_indices=False)
+                    for d in draws
+                ]
                 moved = lanes.evaluate(stages.each, [*constants, *drawn, *state], rank)
                 state = [jnp.broadcast_to(new, old.shape) for new, old in zip(moved, state, strict=True)]
                 return state, *record(state, taken + jnp.int32(j) + 1, position, trace)
@@ -101,7 +100,7 @@ class Loop:
         def run_block(number: Any, carry: Any, length: Any) -> Any:
             taken = jnp.int32(number) * block
             draws = draw(taken, length if isinstance(length, int) else block)
-            return wrap(lambda carry, taken, draws: take_steps(carry, taken, length, draws))(carry, taken, draws)
+            return take_steps(carry, taken, length, draws)
 
         trace = [jnp.zeros((len(records), *shape.shape), shape.dtype) for shape in shapes]
         carry = state, *record(state, jnp.int32(0), jnp.int32(0), trace)
@@ -112,6 +111,9 @@ class Loop:
                 carry = run_block(steps // block, carry, steps % block)
         else:
             carry = lax.fori_loop(
-                0, -(-steps // block), lambda n, carry: run_block(n, carry, jnp.minimum(block, steps - n * block)), carry
+                0,
+                -(-steps // block),
+                lambda n, carry: run_block(n, carry, jnp.minimum(block, steps - n * block)),
+                carry,
             )
         return carry[0], [buffer[:-1] for buffer in carry[2]]

@@ -16,6 +16,9 @@ from jaxgames.tracing.traced import CACHE_SIZE, Traced, shape_of, trace
 
 KEY_WORDS = jax.ShapeDtypeStruct((2,), np.uint32)
 STEP = jax.ShapeDtypeStruct((), np.int32)
+_PLAIN = (jax.Array, np.ndarray, np.generic, int, float, str, Graph, jax.tree_util.PyTreeDef)
+# Fields of a game that a step reads only as data, or through functions that are already traced.
+_DATA = ("x0", "params", "observation_shapes")
 
 
 class Code(Node):
@@ -45,7 +48,9 @@ class Code(Node):
 
     def essential(self) -> "Code":
         """Without the state that no result depends on, and without custom derivatives."""
-        start, advance, measure, answer = (g.inlined(is_call) for g in (self.start, self.advance, self.measure, self.answer))
+        start, advance, measure, answer = (
+            g.inlined(is_call) for g in (self.start, self.advance, self.measure, self.answer)
+        )
 
         def state_read(graph: Graph, outputs: Any) -> set[int]:
             read = graph.between(graph.inputs, outputs, effects=True).reads()
@@ -58,7 +63,9 @@ class Code(Node):
         def narrowed(graph: Graph, gives_state: bool) -> Graph:
             state = [self.state_slots(graph)[k] for k in sorted(kept)]
             outputs = [graph.outputs[k] for k in sorted(kept)] if gives_state else graph.outputs
-            return graph.between([*graph.inputs[: -1 - self.state_size], *state, graph.inputs[-1]], outputs, effects=True)
+            return graph.between(
+                [*graph.inputs[: -1 - self.state_size], *state, graph.inputs[-1]], outputs, effects=True
+            )
 
         graphs = narrowed(start, True), narrowed(advance, True), narrowed(measure, False), narrowed(answer, False)
         return Code(*graphs, None, self.metrics, self.observations_per_step)
@@ -68,11 +75,11 @@ def is_self_contained(value: Any) -> bool:
     """Whether tracing this runs library code alone, so that its structure says all that it computes."""
     if isinstance(value, Node):
         return type(value).__module__.startswith("jaxgames.") and all(
-            is_self_contained(part) for name, part in vars(value).items() if name in value._names and name != "params"
+            is_self_contained(part) for name, part in vars(value).items() if name in value._names and name not in _DATA
         )
     if type(value) in (tuple, list, dict):
         return all(map(is_self_contained, value.values() if isinstance(value, dict) else value))
-    return not callable(value) or isinstance(value, Graph)
+    return value is None or isinstance(value, _PLAIN)
 
 
 def _trace_code(structure: Any, shapes: tuple[Any, ...], metrics: Metrics, capture: bool) -> tuple[Code, list[Any]]:
@@ -87,7 +94,10 @@ def _trace_code(structure: Any, shapes: tuple[Any, ...], metrics: Metrics, captu
     parts = [
         start,
         traced(lambda game, algorithm, _, *rest: stepping.advance(game, algorithm, *rest), state),
-        traced(lambda game, algorithm, reference, *rest: stepping.measure(game, algorithm, reference, metrics, *rest), state),
+        traced(
+            lambda game, algorithm, reference, *rest: stepping.measure(game, algorithm, reference, metrics, *rest),
+            state,
+        ),
         traced(lambda game, algorithm, _, words, state, step: stepping.answer(game, algorithm, state), state),
     ]
 

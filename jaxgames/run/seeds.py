@@ -10,6 +10,8 @@ import numpy as np
 from jaxgames.problem import keys
 from jaxgames.tracing.traced import Traced, compiled, shape_of, trace
 
+_AT_ONCE = 16
+
 
 class Flat(NamedTuple):
     """A pytree as NumPy leaves, of which those marked `by_seed` have the seeds on an extra first axis."""
@@ -31,24 +33,30 @@ class Flat(NamedTuple):
 
 
 @compiled
-def _of_seeds(function: Traced, key: jax.Array, first: Any, *, count: int, by_seed: tuple[bool, ...]) -> list[Any]:
+def _of_seeds(function: Traced, key: jax.Array, first: Any, *, by_seed: tuple[bool, ...]) -> list[Any]:
     def of_seed(seed: jax.Array) -> list[Any]:
-        return jax.tree.leaves(function(jax.random.fold_in(key, seed)))
+        leaves = jax.tree.leaves(function(jax.random.fold_in(key, seed)))
+        return [leaf if varies else None for leaf, varies in zip(leaves, by_seed, strict=True)]
 
-    axes = [0 if varies else None for varies in by_seed]
-    return jax.vmap(of_seed, out_axes=axes)(first + jnp.arange(count, dtype=jnp.uint32))
+    # One seed after another: batched LAPACK calls that run side by side can deadlock on a CPU.
+    return jax.lax.map(of_seed, first + jnp.arange(_AT_ONCE, dtype=jnp.uint32))
 
 
-def over_seeds(function: Callable[[jax.Array], Any], key: jax.Array, seeds: int, at_once: int = 32) -> Flat:
+@compiled
+def _fixed_part(function: Traced, key: jax.Array, *, by_seed: tuple[bool, ...]) -> list[Any]:
+    return [None if varies else leaf for leaf, varies in zip(jax.tree.leaves(function(key)), by_seed, strict=True)]
+
+
+def over_seeds(function: Callable[[jax.Array], Any], key: jax.Array, seeds: int) -> Flat:
     """`function(fold_in(key, s))` for every seed s. What does not depend on the key is stored once."""
     traced = trace(function, key)
     graph = traced.graph.inlined()
     random = graph.dependents(graph.inputs[-1:])
     by_seed = tuple(slot in random for slot in graph.outputs)
-    chunks = [_of_seeds(traced, key, np.uint32(s), count=at_once, by_seed=by_seed) for s in range(0, seeds, at_once)]
+    chunks = [_of_seeds(traced, key, np.uint32(s), by_seed=by_seed) for s in range(0, seeds, _AT_ONCE)]
     leaves = [
-        np.concatenate([chunk[k] for chunk in chunks])[:seeds] if varies else np.asarray(chunks[0][k])
-        for k, varies in enumerate(by_seed)
+        np.concatenate([chunk[k] for chunk in chunks])[:seeds] if fixed is None else np.asarray(fixed)
+        for k, fixed in enumerate(_fixed_part(traced, key, by_seed=by_seed))
     ]
     layout = tuple((shape.shape, shape.dtype) for shape in (shape_of(slot.aval) for slot in graph.outputs))
     return Flat(traced.out_tree, leaves, by_seed, layout)

@@ -109,7 +109,9 @@ def tell(game: Game, algorithm: Algorithm, state: RunState, turn: Turn, feedback
     return state.replace(algorithm=moved, baseline=baseline)
 
 
-def _observe(game: Game, algorithm: Algorithm, deployed: Any, words: jax.Array, stream: int, step: Any, baseline: Any) -> Feedback:
+def _observe(
+    game: Game, algorithm: Algorithm, deployed: Any, words: jax.Array, stream: int, step: Any, baseline: Any
+) -> Feedback:
     def draw(i: Any) -> list[Any]:
         key = game.key_of(i, words, stream, step)
         batch = key[None] if algorithm.batch_size == 1 else jax.random.split(key, algorithm.batch_size)
@@ -155,8 +157,7 @@ def advance(game: Game, algorithm: Algorithm, words: jax.Array, state: RunState,
         turn = turn_of(game, words, step, stage)
         actions = ask(game, algorithm, state.algorithm, turn)
         feedback = [
-            _observe(game, algorithm, x, words, _stream(stage, k), step, state.baseline)
-            for k, x in enumerate(actions)
+            _observe(game, algorithm, x, words, _stream(stage, k), step, state.baseline) for k, x in enumerate(actions)
         ]
         state, deployed = tell(game, algorithm, state, turn, feedback), deployed + actions
     state = state.replace(deployed=jax.tree.map(lambda leaf: leaf.astype(game.dtype), stack(deployed)))
@@ -174,7 +175,13 @@ def answer(game: Game, algorithm: Algorithm, state: RunState) -> tuple[Any, jax.
 
 
 def measure(
-    game: Game, algorithm: Algorithm, reference: Any, metrics: Metrics, words: jax.Array, state: RunState, step: jax.Array
+    game: Game,
+    algorithm: Algorithm,
+    reference: Any,
+    metrics: Metrics,
+    words: jax.Array,
+    state: RunState,
+    step: jax.Array,
 ) -> dict[str, jax.Array]:
     x, sound = answer(game, algorithm, state)
     values = {}
@@ -198,5 +205,7 @@ def clean_metrics(metrics: Any, has_reference: bool) -> Metrics:
         checks.instance(name, "a name in metrics", str, "a string")
         checks.function(metric, f"metrics[{name!r}]", "(game, at) -> array")
         if name == DISTANCE and has_reference:
-            raise ValueError(f"metrics may not use the name {DISTANCE!r} while there is a reference; pass reference=None")
+            raise ValueError(
+                f"metrics may not use the name {DISTANCE!r} while there is a reference; pass reference=None"
+            )
     return dict(metrics or {})

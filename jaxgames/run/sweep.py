@@ -65,11 +65,16 @@ def sweep(
     key, seeds = keys.as_key(key), checks.count(seeds, "seeds")
     if is_traced(key, game, algorithm):
         raise TypeError("sweep must be called from ordinary Python, got traced arguments; under jit or vmap use solve")
-    tiling.refuse_if_too_large({"the seeds' keys and statuses: use fewer seeds": 24 * seeds}, cluster.host_bytes(), "host")
+    tiling.refuse_if_too_large(
+        {"the seeds' keys and statuses: use fewer seeds": 24 * seeds}, cluster.host_bytes(), "host"
+    )
     budget, axes = make_budget(steps, observations, record), Grid(grid, game, algorithm)
     # A first call compiles the reference's solver on one core; these are ready by the time that it is done.
     helper = concurrent.futures.ThreadPoolExecutor(1)
-    words, assembly = helper.submit(key_words, key, seeds), helper.submit(importlib.import_module, "jaxgames.run.assembly")
+    words, assembly = (
+        helper.submit(key_words, key, seeds),
+        helper.submit(importlib.import_module, "jaxgames.run.assembly"),
+    )
     helper.shutdown(wait=False)
     made = Cells(game, algorithm, axes, key, seeds)
     points, reference_error, reference_kind = made.references(reference, budget)
@@ -77,15 +82,17 @@ def sweep(
     groups = make_groups(cells, metrics, budget)
     made.check({cell: group.steps for group in groups for cell in group.cells}.__getitem__)
     _check_metrics(groups, axes)
-    devices = cluster.local_devices()
-    shapes = executor.plan(groups, seeds, keep_runs, devices)
+    hardware = cluster.hardware_for(groups)
+    devices, shapes = hardware.devices, executor.plan(groups, seeds, keep_runs, hardware)
 
     saver = None
     if checkpoint is not None:
-        options = {"keep_runs": keep_runs, "number of devices": (len(devices), jax.process_count())}
-        identity = identify(cells, groups, axes, key, seeds, budget, reference=reference_kind, metrics=list(metrics), **options)
+        options = {"keep_runs": keep_runs, "number of processes": jax.process_count()}
+        identity = identify(
+            cells, groups, axes, key, seeds, budget, reference=reference_kind, metrics=list(metrics), **options
+        )
         saver = Checkpoint(checkpoint, identity)
-    ledgers = executor.execute(groups, words.result(), shapes, keep_runs, progress, saver)
+    ledgers = executor.execute(groups, words.result(), shapes, hardware, keep_runs, progress, saver)
 
     info = {
         "jaxgames": __version__,

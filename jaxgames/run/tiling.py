@@ -34,14 +34,19 @@ class TileShape(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """Ranges within a group. They may be shorter than the tile's shape, or empty."""
+    """Ranges within a group. They may be shorter than the tile's shape."""
 
     cells: range
     seeds: range
 
 
 def _largest(jaxpr: Any) -> int:
-    own = (var.aval.size * var.aval.dtype.itemsize for eqn in jaxpr.eqns for var in eqn.outvars if hasattr(var.aval, "dtype"))
+    own = (
+        var.aval.size * var.aval.dtype.itemsize
+        for eqn in jaxpr.eqns
+        for var in eqn.outvars
+        if hasattr(var.aval, "dtype")
+    )
     return max([0, *own, *(_largest(inner) for eqn in jaxpr.eqns for inner in jaxprs_in_params(eqn.params))])
 
 
@@ -67,7 +72,9 @@ def _even(total: int, most: int) -> int:
     return width if width < VECTOR else -(-width // VECTOR) * VECTOR if width < total or width % VECTOR > 4 else width
 
 
-def choose_shape(group: Group, seeds: int, working: int, peak: int, workers: int, device_bytes: int | None) -> TileShape:
+def choose_shape(
+    group: Group, seeds: int, working: int, peak: int, workers: int, device_bytes: int | None
+) -> TileShape:
     """`device_bytes` is the memory of an accelerator, or None on a CPU."""
     cells, records = len(group.cells), len(np.unique(group.recorded))
     record = max(1, sum(slot.bytes for slot in group.code.measure.outputs))

@@ -8,8 +8,6 @@ import jax
 import numpy as np
 
 
-
-
 def is_dynamic(leaf: object) -> bool:
     """Whether a value is traced under `jit`; ints, bools, strings and functions are not."""
     return isinstance(leaf, (jax.Array, np.ndarray, np.floating, float, Node))

@@ -71,7 +71,9 @@ def trace(function: Callable[..., Any], *arguments: Any, capture_floats: bool = 
         return capture_floats and is_float(slot.aval) and not (slot in exponents and value in (-1, -0.5, 0.5, 2, 3))
 
     slots = [slot for slot in graph.reads() if is_captured(slot)]
-    captured = [s.constant if isinstance(s.constant, jax.Array) else np.asarray(s.constant, s.aval.dtype) for s in slots]
+    captured = [
+        s.constant if isinstance(s.constant, jax.Array) else np.asarray(s.constant, s.aval.dtype) for s in slots
+    ]
     for slot in slots:
         slot.constant = None
     return Traced(Graph((*slots, *graph.inputs), graph.ops, graph.outputs), captured, jax.tree.structure(shapes))

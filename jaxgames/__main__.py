@@ -1,0 +1,3 @@
+from jaxgames.cli import main
+
+main()

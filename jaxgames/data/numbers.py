@@ -1,0 +1,64 @@
+"""Numbers as people write them: with decimal commas, grouped thousands and currency signs."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from jaxgames.data.table import Table, is_text
+from jaxgames.problem import checks
+
+_DECORATION = re.compile(r"[$€£¥]|^(USD|EUR|GBP)|(USD|EUR|GBP)$")
+_SPACED_GROUP = re.compile(r"(?<=\d)[\s'’](?=\d{3}(\D|$))")
+_OTHER = {".": ",", ",": "."}
+
+
+def _spelling(decimal: str) -> re.Pattern[str]:
+    mark, group = re.escape(decimal), re.escape(_OTHER[decimal])
+    return re.compile(rf"[+-]?((\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)({mark}\d*)?|{mark}\d+)([eE][+-]?\d+)?")
+
+
+_SPELLINGS = {decimal: _spelling(decimal) for decimal in _OTHER}
+
+
+def _readings(text: str) -> dict[str, float]:
+    """The value under each decimal mark with which `text` is a number."""
+    if text.isascii() and text.isdigit():
+        return dict.fromkeys(_OTHER, float(text))
+    text = _SPACED_GROUP.sub("", _DECORATION.sub("", text).strip()).replace("−", "-")
+    text = f"-{text[1:-1]}" if text.startswith("(") and text.endswith(")") else text
+    return {
+        decimal: float(text.replace(_OTHER[decimal], "").replace(decimal, "."))
+        for decimal, spelling in _SPELLINGS.items()
+        if spelling.fullmatch(text)
+    }
+
+
+def is_number(text: str) -> bool:
+    return bool(_readings(text))
+
+
+def read_numbers(table: Table, columns: Sequence[str], decimal: str | None = None) -> dict[str, np.ndarray]:
+    """The columns as floats. One decimal mark holds for all; unless it is given, the cells must settle which."""
+    if decimal is not None:
+        checks.one_of(decimal, "decimal", _OTHER)
+    parsed = {}
+    for column in (column for column in columns if is_text(table.cells[column])):
+        codes, distinct = pd.factorize(table.cells[column])
+        values = np.array([(r.get(".", np.nan), r.get(",", np.nan)) for r in map(_readings, distinct)])[codes]
+        parsed[column] = pd.DataFrame(values, table.cells.index, [".", ","])
+        if (bad := parsed[column].isna().all(axis=1)).any():
+            table.refuse(column, bad, "is not a number")
+    failures = {mark: sum(int(values[mark].isna().sum()) for values in parsed.values()) for mark in _OTHER}
+    # Commas between cells leave the point as the decimal mark.
+    if decimal is None and not any(failures.values()) and table.delimiter not in (",", None):
+        for column, values in parsed.items():
+            if (unclear := values["."] != values[","]).any():
+                table.refuse(column, unclear, "may have a decimal mark or a thousands mark; set decimal to '.' or ','")
+    decimal = decimal or min(failures, key=lambda mark: failures[mark])
+    numbers = {c: parsed[c][decimal] if c in parsed else table.cells[c].astype(float) for c in columns}
+    for column, values in numbers.items():
+        if (bad := ~np.isfinite(values)).any():
+            table.refuse(column, bad, f"is not a finite number with the decimal mark {decimal!r} that the table uses")
+    return {column: values.to_numpy() for column, values in numbers.items()}

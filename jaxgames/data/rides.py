@@ -1,0 +1,112 @@
+"""Daily ride counts, from a table of counts or of raw quotes."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxgames.data.dates import read_days
+from jaxgames.data.names import read_names
+from jaxgames.data.numbers import read_numbers
+from jaxgames.data.table import Table, read_table
+from jaxgames.problem import checks
+
+_SHARED = {"company": ("company", "cab_type", "firm"), "location": ("location", "source"), "price": ("price",)}
+_COUNTS = {"date": ("date", "day"), **_SHARED, "rides": ("rides", "demand", "count")}
+_QUOTES = {"time_stamp": ("time_stamp",), **_SHARED}
+MOST_COUNTS = 10**8
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rides:
+    """`counts` is (companies, days, locations): the rides of each day at the nominal `price`."""
+
+    counts: np.ndarray
+    companies: tuple[str, ...]
+    days: tuple[str, ...]
+    locations: tuple[str, ...]
+    price: float
+
+
+def _complete_days(table: Table, present: np.ndarray, days: pd.Index, lacking: str) -> np.ndarray:
+    """Which days to keep, given whether each (company, day, …) was recorded."""
+    complete = np.moveaxis(present, 1, 0).reshape(len(days), -1).all(1)
+    if not complete.any():
+        raise ValueError(f"{table.source} must have at least one complete day, but all {len(days)} days lack {lacking}")
+    if not complete.all():
+        left_out = days[~complete].strftime("%Y-%m-%d")
+        listed = ", ".join(left_out[:5]) + ", …" * (len(left_out) > 5)
+        table.say(f"left out {len(left_out)} of {len(days)} days that lack {lacking}: {listed}")
+    return complete
+
+
+def read_rides(
+    source: Any,
+    *,
+    price: float = 10,
+    band: float = 5,
+    timezone: str = "UTC",
+    dayfirst: bool | None = None,
+    decimal: str | None = None,
+) -> Rides:
+    """Read a path or DataFrame of daily counts or of raw quotes. Whatever is left out gives a `DataWarning`.
+
+    Counts have the columns date, company, location, price and rides; the rows at `price` are used. Quotes have
+    time_stamp, cab_type, source and price; a day's count is its quotes from `price` up to, but not including,
+    `price + band`. Companies, days and locations come out sorted.
+
+    Args:
+        timezone: where days begin, for time stamps.
+        dayfirst: whether 01/02/2024 is in February; needed only when no date in the table settles it.
+        decimal: "." or ","; needed only when no number in the table settles it.
+    """
+    price, band = float(checks.scalar(price, "price")), float(checks.scalar(band, "band"))
+    checks.positive(band, "band")
+    table = read_table(source, [_COUNTS, _QUOTES], optional={"id": ("id",)})
+    counted = "rides" in table.cells
+    table.drop_incomplete(list(_COUNTS if counted else _QUOTES), names=["company", "location"])
+    if not counted and "id" in table.cells:
+        table.drop(table.cells.duplicated() & ~table.missing("id"), "that repeat a quote with the same id")
+    numbers = read_numbers(table, ["price", "rides"] if counted else ["price"], decimal)
+    for column, values in numbers.items():
+        if (values < 0).any():
+            table.refuse(column, pd.Series(values < 0, table.cells.index), "must not be negative")
+    day, days = pd.factorize(read_days(table, "date" if counted else "time_stamp", timezone, dayfirst), sort=True)
+    (company, companies), (location, locations) = (read_names(table.cells[name]) for name in ("company", "location"))
+    prices, shape = numbers["price"], (len(companies), len(days), len(locations))
+    checks.require(
+        np.prod(shape, dtype=float) <= MOST_COUNTS, "companies x days x locations", f"at most {MOST_COUNTS:,}", shape
+    )
+
+    used = np.isclose(prices, price) if counted else (prices >= price) & (prices < price + band)
+    if not used.any():
+        raise ValueError(
+            f"price must be one that {table.source} has, {checks.describe(np.unique(prices)[:6])}, got {price:g}"
+        )
+    counts, cells = np.zeros(shape), (company[used], day[used], location[used])
+    if counted:
+        keys = pd.DataFrame({"company": company, "day": day, "location": location, "price": prices}, table.cells.index)
+        table.refuse_repeats(keys, "date, company, location and price")
+        present = np.zeros(shape, bool)
+        counts[cells], present[cells] = numbers["rides"][used], True
+        _refuse_unserved(table, present, companies, locations)
+        kept = _complete_days(table, present, days, f"a count at price {price:g} for some company and location")
+    else:
+        np.add.at(counts, cells, 1)
+        present = np.zeros(shape[:2], bool)
+        present[company, day] = True
+        kept = _complete_days(table, present, days, "any quote of some company")
+        if zeros := int((counts[:, kept] == 0).sum()):
+            table.say(
+                f"{zeros:,} of {counts[:, kept].size:,} daily counts are zero: the company has quotes that day, but none there in the price band"
+            )
+    return Rides(counts[:, kept], companies, tuple(days[kept].strftime("%Y-%m-%d")), locations, price)
+
+
+def _refuse_unserved(table: Table, present: np.ndarray, companies: tuple[str, ...], locations: tuple[str, ...]) -> None:
+    for company, location in np.argwhere(~present.any(1))[:1]:
+        raise ValueError(
+            f"{table.source} must have counts for every company at every location, got none for "
+            f"{companies[company]!r} at {locations[location]!r}; is a name misspelled?"
+        )

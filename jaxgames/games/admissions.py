@@ -1,0 +1,90 @@
+"""Universities post admission rules, and applicants shift their features in answer to all of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxgames as jg
+from jaxgames import checks
+
+
+def _loss(params: dict[str, Any], i: Any, x: jax.Array, z: jax.Array) -> jax.Array:
+    rule = x[i]
+    score = z[:-1] @ rule[:-1] + rule[-1]
+    return jax.nn.softplus(score) - z[-1] * score + 0.5 * params["regularization"] * rule[:-1] @ rule[:-1]
+
+
+def _generated(applicants: int, features: int) -> tuple[np.ndarray, np.ndarray, tuple[str, ...]]:
+    generator = np.random.default_rng(0)
+    values = generator.normal(size=(applicants, features))
+    labels = values @ np.linspace(-1.5, -0.5, features) + generator.logistic(size=applicants) > 0
+    return values, labels.astype(float), tuple(f"feature {k}" for k in range(features))
+
+
+def _positions(manipulable: Sequence[Any] | None, names: tuple[str, ...]) -> list[int]:
+    if manipulable is None:
+        return list(range(len(names)))
+    checks.instance(
+        manipulable, "manipulable", (list, tuple, range, np.ndarray), "a list of feature names or positions"
+    )
+    for feature in manipulable:
+        known = feature in names if isinstance(feature, str) else feature in range(len(names))
+        checks.require(known, "each of manipulable", f"a position below {len(names)} or one of {names}", feature)
+    return [names.index(feature) if isinstance(feature, str) else int(feature) for feature in manipulable]
+
+
+def admissions(
+    data: Any = None,
+    *,
+    universities: int = 2,
+    strength: Any = 0.5,
+    rival_strength: float = 0.25,
+    manipulable: Sequence[int | str] | None = None,
+    regularization: float = 0.05,
+    label: str = "label",
+    applicants: int = 2000,
+    features: int = 5,
+) -> jg.Game:
+    """Each university fits a logistic score of the risk that an applicant fails, with an ℓ2 penalty.
+
+    x_i holds a weight for each feature and then a constant, which is not penalised. z_i is one applicant's features
+    and then the label. The manipulable features that university i sees have moved by −Σ_j ε_ij x_j.
+
+    Args:
+        data: None to generate `applicants` with `features`; else a table's path or DataFrame, whose column `label` is 1
+            for a failure, or a `jg.data.Applicants`.
+        strength: ε_ii, or the whole matrix ε.
+        rival_strength: ε_ij for j ≠ i, unless `strength` is a matrix.
+        manipulable: the names or positions (from 0) of the features that can move; by default all.
+        regularization: λ in (λ/2)‖weights‖².
+    """
+    count = checks.count(universities, "universities")
+    if data is None:
+        values, labels, names = _generated(checks.count(applicants, "applicants"), checks.count(features, "features"))
+    else:
+        table = data if isinstance(data, jg.data.Applicants) else jg.data.read_applicants(data, label)
+        values, labels, names = table.features, table.labels, table.names
+    strength, regularization = checks.floats(strength, "strength"), checks.scalar(regularization, "regularization")
+    checks.positive(regularization, "regularization", or_zero=True)
+    if strength.ndim == 0:
+        strength = np.eye(count) * strength + (1 - np.eye(count)) * checks.scalar(rival_strength, "rival_strength")
+    elif strength.shape != (count, count):
+        raise ValueError(f"strength must be a number or a {count} x {count} matrix, got shape {strength.shape}")
+    moves = np.isin(np.arange(len(names) + 1), _positions(manipulable, names)).astype(float)
+    rows = np.column_stack([values, labels])
+    pool = jg.LocationFamily(
+        jg.Empirical(np.broadcast_to(rows, (count, *rows.shape))), -strength[..., None] * moves[None, None]
+    )
+    params = {"regularization": regularization, "features": names}
+    return jg.Game(_loss, pool, x0=np.zeros((count, len(names) + 1)), params=params)
+
+
+def accuracy(game: jg.Game, x: Any) -> jax.Array:
+    """The share of applicants that each university of an `admissions` game classifies rightly, once they have moved."""
+    x, pool = jnp.asarray(game.as_action(x.x if isinstance(x, jg.Equilibrium) else x, "x")), game.distribution
+    rows = pool.base.rows + jnp.einsum("ijd,jd->id", pool.effects, x)[:, None]
+    scores = jnp.einsum("ind,id->in", rows[..., :-1], x[:, :-1], precision="highest") + x[:, -1:]
+    return jnp.mean((scores > 0) == (rows[..., -1] == 1), axis=1, dtype=x.dtype)

@@ -1,0 +1,34 @@
+import os
+from pathlib import Path
+
+# Compiling takes most of the suite's time. Sweeps set their own level, so their code is tested as users get it.
+os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}"
+os.environ["MPLBACKEND"] = "agg"
+
+import jax
+import pytest
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def data():
+    if "JAXGAMES_DATA" not in os.environ:
+        pytest.skip("JAXGAMES_DATA does not name the folder of real data")
+    return Path(os.environ["JAXGAMES_DATA"])
+
+
+_compiled = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, seconds, **details: _compiled.append(details.get("fun_name")) if "backend_compile" in event else None
+)
+
+
+@pytest.fixture
+def compilations():
+    """The names of the programs that XLA compiles; clear it before the calls that must compile nothing."""
+    return _compiled

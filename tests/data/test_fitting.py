@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+import jaxgames as jg
+from tests.examples import EFFECTS, MEAN, market_loss, market_point
+
+
+def simulate(seed, effects, rounds=60):
+    generator = np.random.default_rng(seed)
+    actions = generator.normal(5, [0.5, 2], (rounds, 2, 2)) + generator.normal(size=(rounds, 1, 1))
+    return actions, MEAN + np.einsum("ijmd,tjd->tim", effects, actions) + generator.normal(
+        0, [[0.1], [0.4]], (rounds, 2, 2)
+    )
+
+
+@pytest.mark.parametrize("structure", ["dense", "diagonal"])
+def test_effects_are_recovered_within_their_standard_errors(structure):
+    dense = EFFECTS[..., None] * np.eye(2) + (structure == "dense") * np.random.default_rng(0).normal(size=(2, 2, 2, 2))
+    fits = [jg.fit_location_family(*simulate(seed, dense), structure=structure) for seed in range(300)]
+    scores = np.array([(fit.effects - (dense if structure == "dense" else EFFECTS)) / fit.stderr for fit in fits])
+    assert np.abs(scores.mean(0)).max() < 0.2
+    np.testing.assert_allclose(scores.std(0), 1, atol=0.15)
+
+
+def test_the_fitted_family_makes_a_game_with_the_true_equilibrium():
+    actions, observations = simulate(0, EFFECTS[..., None] * np.eye(2), rounds=20_000)
+    for log in ((actions, observations), (tuple(actions.swapaxes(0, 1)), tuple(observations.swapaxes(0, 1)))):
+        game = jg.Game(market_loss, jg.fit_location_family(*log), x0=np.zeros((2, 2)), params={"penalty": 1.0})
+        np.testing.assert_allclose(jg.nash(game).x, market_point(), atol=0.04)
+
+
+def test_logs_that_cannot_identify_the_effects_are_refused():
+    actions, observations = simulate(0, np.zeros((2, 2, 2, 2)))
+    constant, matching = actions.copy(), actions.copy()
+    constant[:, 1, 0], matching[:, 1] = 4.99, np.round(1.1 * actions[:, 0], 2)
+    for log, message in [
+        ((constant, observations), "entry 0 of player 1 is constant"),
+        ((matching, observations), "move together"),
+        ((actions[:5], observations[:5]), "at least 6 rounds"),
+        ((actions[1:], observations), "same rounds"),
+        ((actions, observations * np.nan), "observations must be finite"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            jg.fit_location_family(*log)

@@ -1,0 +1,58 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxgames.run import lanes
+from jaxgames.tracing.graph import is_call
+from jaxgames.tracing.simplify import simplified
+from jaxgames.tracing.traced import trace
+
+
+def arithmetic(a, b):
+    return [
+        jnp.where(a > 0, a, 2.0) * b[:1] + a.max(0, keepdims=True),
+        (a * b).sum() + a.prod(0).min() + jnp.all(a < b).astype(float),
+        jnp.concatenate([a, b[::-1]]).T.reshape(-1, 3)[1:, ::2],
+        jnp.stack(jnp.split(a, 3), 1) + jnp.pad(b[:1], ((1, 1), (0, 0)))[None],
+    ]
+
+
+def products(a, b):
+    return [
+        a @ b.T,
+        a.T @ b,
+        jnp.einsum("ij,ij->j", a, b),
+        jnp.einsum("ijk,kjl->lji", a.reshape(3, 5, 8), b.reshape(8, 5, 3)),
+        jnp.einsum("ijk,kij->", a.reshape(3, 5, 8), b.reshape(8, 3, 5)),
+        jnp.outer(a[0, :4], b[:, 0]),
+    ]
+
+
+def indexing(a, b):
+    rows = jnp.arange(3)
+    return [
+        jax.vmap(lambda i: a[i] * b[2 - i] + a[i, 1])(rows),
+        a[jnp.argmax(b[:, 0])] + a.at[1].add(b[0]).sum(0),
+        jnp.sort(a[0]) + jnp.cumsum(b[1]) + jax.nn.softplus(a[2]),
+        jax.lax.cond(a[0, 0] > 0, jnp.sin, jnp.cos, b),
+    ]
+
+
+@pytest.mark.parametrize("function", [arithmetic, products, indexing])
+@pytest.mark.parametrize(("first", "second"), [((2, 1), (1, 3)), ((2, 3), (1, 1)), ((1, 1), (1, 3))])
+def test_lanes_equal_one_run_at_a_time(function, first, second):
+    generator = np.random.default_rng(0)
+    a, b = (generator.normal(size=(3, 40, *shape)).astype(np.float32) for shape in (first, second))
+    traced = trace(function, a[..., 0, 0], b[..., 0, 0])
+    graph, captured = simplified(traced.graph.inlined(is_call)), [lanes.with_lanes(c, 2) for c in traced.captured]
+    found, alone = jax.jit(lambda *inputs: lanes.evaluate(graph, inputs, 2))(*captured, a, b), jax.jit(function)
+
+    def lane(values, i, j):
+        return np.broadcast_to(values, (*values.shape[:-2], 2, 3))[..., i, j]
+
+    for i, j in itertools.product(range(2), range(3)):
+        for values, expected in zip(found, alone(lane(a, i, j), lane(b, i, j)), strict=True):
+            np.testing.assert_allclose(lane(values, i, j), expected, rtol=1e-4, atol=1e-4)

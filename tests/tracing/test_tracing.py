@@ -1,0 +1,70 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxgames.tracing import traced
+from jaxgames.tracing.degree import degree
+from jaxgames.tracing.rows import gradient_row
+from jaxgames.tracing.traced import compiled, trace
+
+X = np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
+
+
+def test_functions_that_differ_in_floats_share_a_graph_and_keep_their_values():
+    a, b = (trace(lambda x, c=c: c * jnp.sin(x), X) for c in (2.5, 3.5))
+    assert a.graph == b.graph != trace(lambda x: 2.5 * jnp.cos(x), X).graph
+    np.testing.assert_allclose(b(X), 3.5 * np.sin(X), rtol=1e-6)
+
+
+def test_numbers_inside_loops_and_custom_rules_tell_graphs_apart():
+    def looping(c):
+        return trace(lambda x: jax.lax.fori_loop(0, 3, lambda k, y: c * y, x), X).graph
+
+    def with_rule(c):
+        f = jax.custom_jvp(lambda x: x)
+        f.defjvp(lambda p, t: (p[0], c * t[0]))
+        return trace(f, X).graph
+
+    for graph in (looping, with_rule):
+        assert graph(2.0) == graph(2.0) != graph(3.0)
+
+
+def test_the_compile_cache_is_bounded():
+    scaled = compiled(lambda x, *, n: x)
+    for n in range(traced.CACHE_SIZE + 10):
+        jax.eval_shape(lambda n=n: scaled(1.0, n=n))
+    assert traced._jitted.cache_info().currsize == traced.CACHE_SIZE
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x, i: x[i] @ x[(i + 1) % 4] + x.sum() ** 2 * x[i, 1],
+        lambda x, i: jax.nn.logsumexp(x, 0) @ x[i] + x[0, 0] * x[:, 2].prod(),
+        lambda x, i: jnp.sum((x @ x[i]) ** 2) + x[::-1][i].sum() + jnp.sum(x * x.mean(0, keepdims=True)),
+    ],
+)
+def test_gradient_rows_equal_those_of_the_whole_gradient(loss):
+    rows = jax.jit(jax.vmap(lambda i: gradient_row(lambda y: loss(y, i), X, i)))(jnp.arange(4))
+    whole = jax.jit(jax.vmap(lambda i: jax.grad(loss)(X, i)[i]))(jnp.arange(4))
+    np.testing.assert_allclose(rows, whole, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x, c: jnp.exp(c), 0),
+        (lambda x, c: x[1] / c + 2, 1),
+        (lambda x, c: (x @ x.T).sum() + x[0, 0] ** 2, 2),
+        (lambda x, c: jnp.where(c > 0, x**3, x), 3),
+        (lambda x, c: c / x, math.inf),
+        (lambda x, c: jnp.where(x > 0, x, 0), math.inf),
+        (lambda x, c: jax.nn.relu(x), math.inf),
+    ],
+)
+def test_degree(function, expected):
+    found = trace(function, X, 1.0)
+    assert degree(found.graph, found.arguments[:1]) == expected
