@@ -3,6 +3,8 @@
 Each returns its first memory and `step(x, memory, key, t) -> (x, memory)`.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
@@ -129,7 +131,10 @@ def compiled_sweep(method, game, radius, reference, steps, record):
         inputs = jax.random.split(key, shape), jnp.arange(steps, dtype=float).reshape(shape)
         return jax.lax.scan(block, (jnp.asarray(game.x0), memory), inputs)[1]
 
-    @jax.jit
+    # Its best form: with XLA's kernel library on, JAX 0.10 is up to 30 times slower on these games.
+    options = {"xla_cpu_experimental_ynn_fusion_type": ""} if jax.default_backend() == "cpu" else None
+
+    @functools.partial(jax.jit, compiler_options=options)
     def sweep(eta, penalty, keys):
         if keys.ndim == 0:
             return run(eta, penalty, keys), 0.0

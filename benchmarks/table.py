@@ -12,7 +12,7 @@ import numpy as np
 import jaxgames as jg
 from benchmarks import by_hand
 from benchmarks.games import GAMES
-from benchmarks.timing import curves_agree, machine, side_by_side
+from benchmarks.timing import curves_agree, machine, seconds, side_by_side
 
 METHODS = {
     "stochastic_gradient": lambda step_size, radius: jg.stochastic_gradient(step_size),
@@ -30,9 +30,9 @@ CELLS, RECORD, SECONDS = 32, 10, 0.3
 
 
 def work(case, method, shape, scale):
-    """Seeds and steps that keep the hand-written program busy for about `SECONDS`."""
+    """Seeds and steps that should keep the hand-written program busy for about `scale` times `SECONDS`."""
     size, cost = case.by_hand.x0.size, case.cost
-    cost += {"adaptive_gradient": 1, "certainty_equivalent": 2, "repeated_retraining": 40}.get(method, 0) * size**2
+    cost += {"adaptive_gradient": 0.5, "certainty_equivalent": 0.8, "repeated_retraining": 10}.get(method, 0) * size**2
     cost += (shape in ("seeds", "long sweep")) * 15 * size + (shape == "long sweep") * 500
     run_steps, cells = scale * SECONDS * 1e9 / cost, CELLS if shape in ("step sizes", "parameters") else 1
     if shape == "long sweep":
@@ -41,7 +41,7 @@ def work(case, method, shape, scale):
     return int(max(4, 32 / cells, 2 ** np.round(np.log2(run_steps / steps / cells)))), steps
 
 
-def compare(case, method, shape, scale, repeats):
+def compare(case, method, shape, scale, repeats, corrected=False):
     """Hand-written time over ours, for `sweep` and on a long run also for `solve`."""
     seeds, steps = work(case, method, shape, scale)
     record, key, game = 100 if shape == "long sweep" else RECORD, jax.random.key(0), case.make()
@@ -64,6 +64,10 @@ def compare(case, method, shape, scale, repeats):
         return np.asarray(jg.solve(game, algorithm(), key, **options).trace["squared_distance"])
 
     programs = [lambda: jax.device_get(theirs(eta, penalty, keys)), sweep, *([solve] if seeds == 1 else [])]
+    programs[0]()
+    # A poor guess of the work is corrected once, from the hand-written time alone.
+    if not corrected and (taken := seconds(programs[0])[0]) < 0.4 * scale * SECONDS:
+        return compare(case, method, shape, scale * scale * SECONDS / taken, repeats, corrected=True)
     hand, *ours = side_by_side(*programs, repeats=repeats)
     agree = seeds == 1 or curves_agree(*ours[0].result, hand.result[0], hand.result[1] / np.sqrt(seeds - 1))
     return [hand.warm / timing.warm for timing in ours], agree, f"{seeds} x {steps}, {hand.warm:.2f} s by hand"

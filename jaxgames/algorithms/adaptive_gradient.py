@@ -31,14 +31,14 @@ class AdaptiveGradient(Probing):
 
     def tell(self, game: Game, state: State, turn: Turn, feedback: Sequence[Feedback]) -> State:
         plain, probed = feedback
-        gradient = self.fitted_gradient(game, state.estimate, plain.deployed, plain.data)
+        gradient = self.fitted_gradient(game, state.slopes, plain.deployed, plain.data)
         displacement = subtract(probed.deployed, plain.deployed)
         responses = subtract(self.mean_data(game, probed.data), self.mean_data(game, plain.data))
         memory, gain = self._gain(game, state.memory, turn, displacement)
         estimate = self.refit(
-            game, state.estimate, self.regressors(game, displacement), responses, self.regressors(game, gain)
+            game, state.slopes, self.regressors(game, displacement), responses, self.regressors(game, gain)
         )
-        return self.descend(game, state.replace(estimate=estimate, memory=memory), turn, gradient, plain.deployed)
+        return self.descend(game, state.replace(slopes=estimate, memory=memory), turn, gradient, plain.deployed)
 
     def _gain(self, game: Game, memory: Any, turn: Turn, displacement: Any) -> tuple[Any, Any]:
         """ν_t u, and the running means that say how much of each probe the feasible set lets through."""

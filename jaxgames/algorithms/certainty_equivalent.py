@@ -69,10 +69,10 @@ class CertaintyEquivalent(Probing):
         back = subtract(self.regressors(game, x), regressors)
         data = game.map(
             lambda i, blocks, batch: jax.vmap(shift_data, (0, None))(batch, self.predict(blocks, back)),
-            state.estimate,
+            state.slopes,
             seen.data,
         )
-        return self.descend(game, state, turn, self.fitted_gradient(game, state.estimate, x, data), seen.deployed)
+        return self.descend(game, state, turn, self.fitted_gradient(game, state.slopes, x, data), seen.deployed)
 
     def _fit(self, game: Game, state: State, regressors: Any, data: Any) -> State:
         fit = state.memory
@@ -81,9 +81,9 @@ class CertaintyEquivalent(Probing):
         root, gain = jax.vmap(update_root, (0, 0, 0, None, None))(
             fit.root, fit.prior, self._groups(game, centered), 1 - 1 / count, self.discount
         )
-        estimate = self.refit(game, state.estimate, centered, responses, unvector(gain.T.ravel(), centered))
+        estimate = self.refit(game, state.slopes, centered, responses, unvector(gain.T.ravel(), centered))
         means = add_scaled((fit.mean_regressors, fit.mean_data), 1 / count, (centered, responses))
-        return state.replace(estimate=estimate, memory=Regression(count, *means, root, fit.prior))
+        return state.replace(slopes=estimate, memory=Regression(count, *means, root, fit.prior))
 
 
 def _check_forgetting(factor: Any) -> Validity:

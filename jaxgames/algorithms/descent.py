@@ -25,7 +25,7 @@ class State(Node):
         x: the current iterate.
         stepper: each player's optimiser state, or the memory of the default step size.
         average: the average of the iterates, if the method reports that.
-        estimate: the adaptive methods' estimate of the effects.
+        slopes: the adaptive methods' estimate of the effects; read it as `estimate`.
         memory: whatever else the method remembers.
         unbiased: whether the gradient's errors are independent with mean zero, as confidence intervals need.
     """
@@ -33,9 +33,16 @@ class State(Node):
     x: Any
     stepper: Any = None
     average: Average | None = None
-    estimate: Any = None
+    slopes: Any = None
     memory: Any = None
     unbiased: bool = False
+    # Whether `slopes` is (N, m, N, d), in which layout a step needs no transposes.
+    side_by_side: bool = False
+
+    @property
+    def estimate(self) -> Any:
+        """Â, in the layout of `LocationFamily.effects`."""
+        return self.slopes.swapaxes(-3, -2) if self.side_by_side else self.slopes
 
 
 class Descent(Algorithm):

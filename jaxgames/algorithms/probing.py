@@ -14,14 +14,14 @@ from jaxgames.problem.checks import Validity
 from jaxgames.problem.distributions import Objective, batch_mean
 from jaxgames.problem.game import Game
 from jaxgames.problem.location import data_vector, respond, through_block, through_own_block
-from jaxgames.problem.players import add_scaled, size, unvector, vector, vectors
+from jaxgames.problem.players import add_scaled, is_tuple, size, unvector, vector, vectors
 from jaxgames.tracing.traced import is_float
 
 
 class Probing(Descent):
     """A method that models z_i as a constant plus Â_i φ(x). φ is the joint action unless `features` is given.
 
-    The estimate has the layout of `LocationFamily.effects`; with `features`, one (m, features) matrix per player.
+    With `features`, the estimate is one (m, features) matrix per player.
     """
 
     probe_scale: Any
@@ -49,7 +49,7 @@ class Probing(Descent):
         def outer(part: jax.Array) -> jax.Array:
             if self.structure == "diagonal":
                 return jnp.broadcast_to(residual, part.shape) * part
-            return jnp.broadcast_to(residual, (*part.shape[:-1], len(residual)))[..., None] * part[..., None, :]
+            return residual.reshape(-1, *[1] * part.ndim) * part[None]
 
         return jax.tree.map(outer, regressors)
 
@@ -71,7 +71,11 @@ class Probing(Descent):
             )
         regressors = self.regressors(game, game.x0)
         estimate = game.map(lambda i: self._outer(jnp.zeros(self._data_size(game, i), game.dtype), regressors))
-        return super().init(game, key).replace(estimate=jax.tree.map(jnp.zeros_like, estimate))
+        zeros = jax.tree.map(jnp.zeros_like, estimate)
+        return super().init(game, key).replace(slopes=zeros, side_by_side=self._side_by_side(game))
+
+    def _side_by_side(self, game: Game) -> bool:
+        return game.alike and self.structure == "dense" and self.features is None
 
     def raw_probe(self, game: Game, turn: Turn) -> Any:
         """Independent entries with mean 0 and variance 1, shaped like the joint action."""
@@ -92,7 +96,9 @@ class Probing(Descent):
 
     def predict(self, blocks: Any, regressors: Any) -> Any:
         """Â_i φ."""
-        return respond(blocks, regressors) if self.features is None else blocks @ regressors
+        if is_tuple(blocks) or self.structure == "diagonal":
+            return respond(blocks, regressors)
+        return blocks.reshape(len(blocks), -1) @ regressors.ravel()
 
     def refit(self, game: Game, estimate: Any, change: Any, responses: Any, gain: Any) -> Any:
         """Â_i ← Â_i + (response_i − Â_i change) gainᵀ."""
@@ -111,7 +117,7 @@ class Probing(Descent):
         def gradient(i: Any, blocks: Any, batch: Any) -> Any:
             def objective(z: Any) -> Objective:
                 if self.features is None:
-                    return through_own_block(game.loss_of(i), x, z, blocks, i)
+                    return through_own_block(game.loss_of(i), x, z, blocks, i, axis=int(self._side_by_side(game)))
                 return through_block(game.loss_of(i), x, z, blocks, lambda y: self.regressors(game, y))
 
             return game.own_gradient(lambda y: batch_mean(lambda z: objective(z)(y), batch), x, i)

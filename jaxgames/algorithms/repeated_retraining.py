@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxgames.algorithms.descent import State
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
 from jaxgames.equilibria.inequality import Inequality
-from jaxgames.equilibria.newton import find_root
+from jaxgames.equilibria.newton import affine_guess, find_root
 from jaxgames.problem import checks
 from jaxgames.problem.game import Game
 from jaxgames.problem.players import subtract, unvector, vector
@@ -33,7 +33,9 @@ class RepeatedRetraining(Algorithm):
             gradient = game.static_gradient(game.where_controlled(x, seen.deployed), seen.data)
             return game.where_controlled(gradient, subtract(x, seen.deployed))
 
-        root = find_root(Inequality.of_game(game, field), vector(seen.deployed))
+        # The batch's sampling error is far above the last digits.
+        problem = Inequality.of_game(game, field).replace(roundings=100)
+        root = find_root(problem, *affine_guess(problem, vector(seen.deployed)))
         return State(unvector(jnp.where(root.converged, root.x, jnp.nan), state.x))
 
 

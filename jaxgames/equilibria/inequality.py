@@ -35,12 +35,19 @@ def joint_blocks(game: Game) -> np.ndarray:
 
 
 class Inequality(Node):
-    """F, the projection, the `joint_blocks` of coordinates, and for a field that jumps, the size of its jumps."""
+    """The field F and the projection.
+
+    Attributes:
+        blocks: the `joint_blocks` of the coordinates, or None if the projection treats each alone.
+        slack: for a field that jumps, the size of its jumps.
+        roundings: a residual of this many rounding errors counts as zero.
+    """
 
     field: Traced
     project: Traced
     blocks: Any
     slack: Traced | None
+    roundings: int = 4
 
     @staticmethod
     def of(field: Any, project: Any, like: Any, blocks: np.ndarray, slack: Any = None) -> "Inequality":
@@ -54,6 +61,10 @@ class Inequality(Node):
     @property
     def is_affine(self) -> bool:
         return degree(self.field.graph, self.field.arguments) <= 1
+
+    def pooled(self, values: jax.Array) -> jax.Array:
+        """Each coordinate gets the largest value of its block."""
+        return values if self.blocks is None else jax.ops.segment_max(values, self.blocks, len(values))[self.blocks]
 
     def residual(self, x: jax.Array, move: jax.Array) -> jax.Array:
         """x − proj(x − move), without losing a small move to rounding beside a large x."""

@@ -34,7 +34,7 @@ class Linearization:
     Attributes:
         value: F(x).
         stiffness: D, a positive stand-in for the diagonal of J, which makes steps independent of units.
-        magnitude: about |J||x|, the size of the terms whose rounding limits F.
+        magnitude: gives about |J||x|, the size of the terms whose rounding limits F.
         concave: where the diagonal of J is negative.
     """
 
@@ -45,18 +45,16 @@ class Linearization:
         candidates = self._measure_matrix() if self.dense else self._measure_products()
         # Where F is flat, let a step be as long as x.
         stiffness = _first_positive(*candidates, jnp.abs(self.value) / (1 + jnp.abs(x)))
-        if problem.blocks is not None:
-            stiffness = jax.ops.segment_max(stiffness, problem.blocks, len(x))[problem.blocks]
-        self.stiffness = jax.lax.stop_gradient(stiffness)
+        self.stiffness = jax.lax.stop_gradient(problem.pooled(stiffness))
 
     def _measure_matrix(self) -> list[jax.Array]:
-        matrix = finite_or_zero(matrix_of(self.times, self.x))
+        self.matrix = matrix = finite_or_zero(matrix_of(self.times, self.x))
         self.times = lambda v: matrix @ v
         diagonal, mutual = jnp.diag(matrix), jnp.sqrt(jnp.abs(matrix)) * jnp.sqrt(jnp.abs(matrix.T))
         coupling = mutual.max(1)
         own = jnp.where(jnp.abs(diagonal) > jnp.finfo(matrix.dtype).eps * coupling, jnp.abs(diagonal), 0)
         self.concave = (diagonal < 0) & (own > 0)
-        self.magnitude = jnp.abs(matrix) @ jnp.abs(self.x)
+        self.magnitude = lambda x: jnp.abs(matrix) @ jnp.abs(x)
         # A multiplier has no curvature of its own, and feels that of the variables that it prices.
         induced = (mutual * (mutual / _first_positive(own, coupling)[None])).sum(1)
         return [own, induced, jnp.abs(matrix).max(1)]
@@ -68,7 +66,7 @@ class Linearization:
         self.times, rows = lambda v: jnp.where(finite, tangent(v), 0), finite_or_zero(rows)
         row_norms = rows[:-1].mean(0)
         self.concave = jnp.zeros(len(self.x), bool)
-        self.magnitude = rows[-1] + row_norms * jnp.abs(self.x)
+        self.magnitude = lambda x: rows[-1] + row_norms * jnp.abs(x)
         return [row_norms]
 
     def solver(self, damping: jax.Array, accuracy: float) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:

@@ -87,7 +87,7 @@ def find_stationary(
 
     slack = jumps if expectation.game.has_distribution(ScoreFunction) else None
     problem = Inequality.of(lambda x: field(x, None), project, start, blocks, slack)
-    root = find_root(problem, vector(start))
+    root = find_root(problem, vector(start), False)
     found, step = (unvector(jax.lax.stop_gradient(part), start) for part in (root.x, root.step))
     stderr = jnp.zeros_like(root.x)
     if not expectation.exact:

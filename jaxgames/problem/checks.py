@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgames.tracing.traced import is_traced
+from jaxgames.tracing.traced import is_float, is_traced
 
 # True, or a traced boolean where the value could not be checked yet.
 Validity = Any
@@ -41,7 +41,7 @@ def require(holds: Any, name: str, expected: str, got: Any) -> Validity:
     """Raise if `holds` is concretely false. If it is traced, return it for the run's status."""
     if is_traced(holds):
         return jnp.all(holds)
-    if not np.all(holds):
+    if not np.asarray(holds).all():
         if np.size(holds) > 6 and np.shape(holds) == np.shape(got):
             index = tuple(map(int, np.argwhere(~np.asarray(holds))[0]))
             raise ValueError(f"{name} must be {expected}, got {np.asarray(got)[index]} at index {index}")
@@ -66,7 +66,7 @@ def floats(value: Any, name: str) -> Any:
         array = numpy_for(value).asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array of numbers, got {describe(value)}") from error
-    if jnp.issubdtype(array.dtype, jnp.floating):
+    if is_float(array):
         return array
     if array.dtype.kind not in "iub":
         raise TypeError(f"{name} must be a number or an array of numbers, got {describe(value)}")

@@ -95,7 +95,9 @@ def apply_block(block: Any, action: jax.Array) -> Any:
     """One block times one action vector. A block is a matrix, a diagonal or None."""
     if block is None:
         return 0.0
-    return block @ action if np.ndim(block) == 2 else block * action
+    if np.ndim(block) < 2:
+        return block * action
+    return block[:, 0] * action if block.shape[1] == 1 else block @ action
 
 
 def respond(blocks: Any, actions: Any) -> Any:
@@ -103,7 +105,8 @@ def respond(blocks: Any, actions: Any) -> Any:
     if is_tuple(blocks) or is_tuple(actions):
         return sum(apply_block(blocks[j], actions[j]) for j in range(len(actions)))
     if blocks.ndim == 3:
-        return jnp.einsum("jmd,jd->m", blocks, actions)
+        # The blocks are laid side by side once, outside the loop, which leaves one matrix product.
+        return blocks.swapaxes(0, 1).reshape(blocks.shape[1], -1) @ actions.ravel()
     return jnp.einsum("jd,jd->d", jnp.broadcast_to(blocks.reshape(len(blocks), -1), actions.shape), actions)
 
 
@@ -127,9 +130,9 @@ def through_block(loss: Loss, x: Any, z: Any, block: Any, regressor: Callable[[A
     return lambda y: loss(y, z) + jnp.sum(pull * regressor(y))
 
 
-def through_own_block(loss: Loss, x: Any, z: Any, blocks: Any, i: Any) -> Objective:
+def through_own_block(loss: Loss, x: Any, z: Any, blocks: Any, i: Any, axis: int = 0) -> Objective:
     """The objective with gradient ∇_{x_i} ℓ + A_iᵀ ∇_z ℓ, where A_i is player i's own block."""
-    own = blocks[i] if is_tuple(blocks) else row(blocks, i)
+    own = blocks[i] if is_tuple(blocks) else jax.lax.dynamic_index_in_dim(blocks, i, axis, keepdims=False)
     return through_block(loss, x, z, own, lambda y: vector(player(y, i)))
 
 

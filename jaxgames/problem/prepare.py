@@ -163,10 +163,9 @@ class Preparer:
             result = function(with_dynamic_leaves(game.params, params), index if shared else i, x, last)
             return _as_scalar(result, name, game.dtype) if scalar else _as_arrays(result, game.dtype)
 
-        static = [id(leaf) for leaf in jax.tree.leaves(with_dynamic_leaves(game.params, [None] * len(arguments[1])))]
         leaves, structure = jax.tree.flatten((game.params, game.x0, last))
-        layout = tuple((leaf.shape, leaf.dtype) for leaf in leaves if hasattr(leaf, "dtype"))
-        identity = id(function), shared, i, structure, layout, *static
+        layout = ((leaf.shape, leaf.dtype) if hasattr(leaf, "dtype") else id(leaf) for leaf in leaves)
+        identity = id(function), shared, i, structure, *layout
         if identity not in self._seen:
             try:
                 traced = (trace if scalar else _trace_drawing)(call, *arguments)

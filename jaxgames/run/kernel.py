@@ -14,16 +14,20 @@ from jaxgames.run import lanes
 from jaxgames.run.loop import Loop
 from jaxgames.run.program import Code
 from jaxgames.run.tiling import TileShape, essential
-from jaxgames.tracing.traced import CACHE_SIZE
+from jaxgames.tracing.traced import CACHE_SIZE, full_precision
 
-_CPU_OPTIONS = {
+# XLA's debug options, which apply to one compilation only. The results do not depend on them.
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_copy_insertion_use_region_analysis": True,
+    # Calling a kernel library costs more than the small arrays of a step gain from it.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
+_LANE_OPTIONS = {
     # Keep the barriers of `fusion` (which XLA's whole-loop kernels cannot hold), and do not split a tile's small loops
     # over the cores that other tiles are using.
     "xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting,cpu-parallel-task-assigner",
     # At level 3, LLVM unrolls a short loop over lanes into scalar code before it can vectorise it.
     "xla_backend_optimization_level": 2,
-    "xla_cpu_copy_insertion_use_region_analysis": True,
-    "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_prefer_vector_width": 512,
 }
 
@@ -107,10 +111,10 @@ def compile_kernel(
     code, sharding = essential(structure)[0], SingleDeviceSharding(device)
     state = jax.eval_shape(lambda inputs: _loop(code, shape, inputs).start(), list(inputs))
     counter, records = jax.ShapeDtypeStruct((), np.int32), jax.ShapeDtypeStruct((shape.records,), np.int32)
-    options = _CPU_OPTIONS if device.platform == "cpu" and shape.cells * shape.seeds > 1 else None
+    options = _CPU_OPTIONS | (_LANE_OPTIONS if shape.cells * shape.seeds > 1 else {}) if device.platform == "cpu" else None
     function = functools.partial(_advance_tile, code, shape, keep_runs)
     jitted = jax.jit(function, in_shardings=sharding, out_shardings=sharding, compiler_options=options)
-    with jax.default_matmul_precision("highest"):
+    with full_precision():
         call = jitted.lower(list(inputs), counter, state, counter, counter, records).compile()
     blank = [(np if isinstance(leaf.dtype, np.dtype) else jnp).zeros(leaf.shape, leaf.dtype) for leaf in state]
     return Kernel(call, jax.device_put(blank, sharding))

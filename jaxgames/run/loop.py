@@ -9,14 +9,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxgames.run import lanes
+from jaxgames.run.draws import Draws, at_step
 from jaxgames.run.program import Code
 from jaxgames.run.stages import split, varying
 from jaxgames.tracing.graph import Graph
 from jaxgames.tracing.simplify import simplified
-
-# A block's draws should stay in the cache until its steps have used them.
-BLOCK_BYTES = 2**17
-LONGEST_BLOCK = 256
 
 
 class Loop:
@@ -73,34 +70,21 @@ class Loop:
             ]
             return position + due.astype(jnp.int32), trace
 
-        def take_steps(carry: Any, taken: Any, length: Any, draws: list[Any]) -> Any:
+        alone = all(math.prod(value.shape[value.ndim - rank :]) == 1 for value in self.fixed)
+        draws = Draws(stages.ahead, constants, self.fixed[-1].shape[1:], alone)
+        block = draws.block
+
+        def run_block(number: Any, carry: Any, length: Any) -> Any:
+            taken = jnp.int32(number) * block
+            drawn = draws.make(first + taken, length if isinstance(length, int) else block)
+
             def step(j: Any, carry: Any) -> Any:
                 state, position, trace = carry
-                drawn = [
-                    lax.dynamic_index_in_dim(d, j, d.ndim - 1 - rank, False, allow_negative_indices=False)
-                    for d in draws
-                ]
-                moved = lanes.evaluate(stages.each, [*constants, *drawn, *state], rank)
+                moved = lanes.evaluate(stages.each, [*constants, *at_step(drawn, j), *state], rank)
                 state = [jnp.broadcast_to(new, old.shape) for new, old in zip(moved, state, strict=True)]
                 return state, *record(state, taken + jnp.int32(j) + 1, position, trace)
 
             return lax.fori_loop(0, length, step, carry)
-
-        def draw(taken: Any, block: int) -> list[Any]:
-            # The steps of the block are one more lane, ahead of the others.
-            counter = lanes.with_lanes(first + taken + jnp.arange(block, dtype=jnp.int32), rank)
-            shared = [jnp.expand_dims(value, value.ndim - rank) for value in map(jnp.asarray, constants)]
-            return lanes.evaluate(stages.ahead, [*shared, counter], rank + 1)
-
-        widest = max((slot.bytes for op in stages.ahead.ops for slot in op.outputs), default=0)
-        lanes_drawn = max((math.prod(c.shape[c.ndim - rank :]) for c in self.fixed[-1:]), default=1)
-        block = max(1, min(LONGEST_BLOCK, BLOCK_BYTES // max(1, widest * lanes_drawn)))
-        block = 2 ** int(math.log2(block))
-
-        def run_block(number: Any, carry: Any, length: Any) -> Any:
-            taken = jnp.int32(number) * block
-            draws = draw(taken, length if isinstance(length, int) else block)
-            return take_steps(carry, taken, length, draws)
 
         trace = [jnp.zeros((len(records), *shape.shape), shape.dtype) for shape in shapes]
         carry = state, *record(state, jnp.int32(0), jnp.int32(0), trace)

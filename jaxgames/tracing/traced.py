@@ -45,11 +45,27 @@ def shape_of(value: Any) -> jax.ShapeDtypeStruct:
 
 
 def is_traced(*trees: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    # Checks ask this of every number in every cell of a sweep, so the usual case skips the flattening.
+    return any(
+        isinstance(leaf, jax.core.Tracer)
+        for tree in trees
+        if not isinstance(tree, (np.ndarray, np.generic, int, float))
+        for leaf in jax.tree.leaves(tree)
+    )
 
 
 def is_float(value: Any) -> bool:
-    return isinstance(value, float) or (hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jnp.floating))
+    return _is_float_dtype(value.dtype) if hasattr(value, "dtype") else isinstance(value, float)
+
+
+@functools.cache
+def _is_float_dtype(dtype: Any) -> bool:
+    return bool(jnp.issubdtype(dtype, jnp.floating))
+
+
+def full_precision() -> Any:
+    """GPUs multiply matrices in TF32 unless asked. CPUs never do, and there asking picks a kernel ten times slower."""
+    return jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest")
 
 
 def trace(function: Callable[..., Any], *arguments: Any, capture_floats: bool = True) -> Traced:
@@ -57,7 +73,7 @@ def trace(function: Callable[..., Any], *arguments: Any, capture_floats: bool = 
 
     With `capture_floats`, literal floats become leaves too, and a new number gives an equal program.
     """
-    with jax.default_matmul_precision("highest"):
+    with full_precision():
         fresh = jax.make_jaxpr(lambda *values: function(*values), return_shape=True)
         closed_jaxpr, shapes = fresh(*jax.tree.map(shape_of, arguments))
     graph = Graph.of(closed_jaxpr)
@@ -82,7 +98,7 @@ def trace(function: Callable[..., Any], *arguments: Any, capture_floats: bool = 
 @functools.lru_cache(CACHE_SIZE)
 def _jitted(function: Callable[..., Any], structure: Any, options: tuple[tuple[str, Any], ...]) -> Any:
     def flat(*leaves: Any) -> Any:
-        with jax.default_matmul_precision("highest"):
+        with full_precision():
             return function(*structure.unflatten(leaves), **dict(options))
 
     flat.__name__ = function.__name__
