@@ -1,6 +1,10 @@
 """Side-by-side timing: both programs in one process, alternating, best of five."""
 
+import json
+import os
 import platform
+import subprocess
+import sys
 import time
 from typing import NamedTuple
 
@@ -40,3 +44,29 @@ def machine():
     return (
         f"JAX {jax.__version__}, Python {platform.python_version()}, {device.device_kind}, {psutil.cpu_count()} cores"
     )
+
+
+def best_of(function, repeats=5):
+    function()
+    return min(seconds(function)[0] for _ in range(repeats))
+
+
+def in_fresh_process(module, function, *arguments, python=sys.executable):
+    """`module.function(*arguments)` where nothing is compiled yet; its result, and the process's peak GiB."""
+    code = (
+        f"import json, resource, {module} as m; result = m.{function}(*{arguments!r}); "
+        "print(json.dumps([result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20]))"
+    )
+    printed = subprocess.run([python, "-c", code], stdout=subprocess.PIPE, text=True, check=True).stdout
+    return json.loads(printed.splitlines()[-1])
+
+
+def print_table(header, rows):
+    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(f'{cell:.3g}' if isinstance(cell, float) else str(cell) for cell in row)} |", flush=True)
+
+
+def real_days():
+    """The path of the daily Boston counts, if JAXGAMES_DATA names their folder."""
+    return os.environ.get("JAXGAMES_DATA") and os.path.join(os.environ["JAXGAMES_DATA"], "boston_daily_rides.csv")
