@@ -60,7 +60,13 @@ def rates():
     for (name, each), promised in zip(curves.items(), (-1.0, -1.0, -0.5), strict=True):
         slopes = [exponent(record, curve) for curve in each]
         growth = exponent(dimensions, [curve[-1] for curve in each])
-        yield name, promised, f"{min(slopes):.2f} to {max(slopes):.2f}", f"{growth:.2f}", f"{growth / -np.mean(slopes):.2f}"
+        yield (
+            name,
+            promised,
+            f"{min(slopes):.2f} to {max(slopes):.2f}",
+            f"{growth:.2f}",
+            f"{growth / -np.mean(slopes):.2f}",
+        )
 
 
 def comparable():
@@ -74,8 +80,13 @@ def comparable():
         (1e-3, 1, 1.0, "dense"),
     ]:
         options = {"probe": "normal", "structure": structure, "batch_size": batch_size}
-        methods = jg.stochastic_gradient(step_size, batch_size=batch_size), jg.adaptive_gradient(step_size, probe_scale, **options)
-        known, learned = (float(jg.sweep(game, m, KEY, seeds=128, steps=1000).mean["squared_distance"][-1]) for m in methods)
+        methods = (
+            jg.stochastic_gradient(step_size, batch_size=batch_size),
+            jg.adaptive_gradient(step_size, probe_scale, **options),
+        )
+        known, learned = (
+            float(jg.sweep(game, m, KEY, seeds=128, steps=1000).mean["squared_distance"][-1]) for m in methods
+        )
         yield step_size, batch_size, probe_scale, structure, known, learned, learned / known
 
 
@@ -85,6 +96,8 @@ if __name__ == "__main__":
     print("\nTheorem 1, on random games with α = 1.")
     print_table(("ρ", "conditions hold", "(1 − 2ρ)α", "least modulus"), theorem_one())
     print("\nExponents with the schedules of jg.theory, from step 10,000 to 100,000, for d = 4 to 32.")
-    print_table(("method", "promised in t", "fitted in t", "of the error in d", "of the steps to a given error in d"), rates())
+    print_table(
+        ("method", "promised in t", "fitted in t", "of the error in d", "of the steps to a given error in d"), rates()
+    )
     print("\nBoston after 1,000 steps, with normal probes.")
     print_table(("step size", "batch", "probe sd", "estimate", "stochastic", "adaptive", "ratio"), comparable())

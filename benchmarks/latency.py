@@ -44,7 +44,10 @@ def rows():
             return jg.solve(game, algorithm, key, steps=10).x
 
         jitted = jax.jit(solve)
-        yield f"warm `solve` of 10 steps, {name}", f"{best_of(lambda f=solve: f(key).block_until_ready(), 20) * 1e3:.1f} ms"
+        yield (
+            f"warm `solve` of 10 steps, {name}",
+            f"{best_of(lambda f=solve: f(key).block_until_ready(), 20) * 1e3:.1f} ms",
+        )
         yield "the same inside `jit`", f"{best_of(lambda f=jitted: f(key).block_until_ready(), 200) * 1e6:.0f} µs"
         for function in (jg.nash, jg.certify):
 
@@ -73,7 +76,10 @@ def rows():
             "fit": [f"{folder}/log.csv"],
         }
         for command, more in commands.items():
-            yield f"`jaxgames {command}`", f"{seconds(lambda c=command, m=more: run('-m', 'jaxgames', *c.split(), *m))[0]:.1f} s"
+            yield (
+                f"`jaxgames {command}`",
+                f"{seconds(lambda c=command, m=more: run('-m', 'jaxgames', *c.split(), *m))[0]:.1f} s",
+            )
 
 
 if __name__ == "__main__":

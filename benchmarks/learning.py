@@ -17,7 +17,12 @@ def games():
     if real_days():
         yield "real days", jg.games.rideshare(real_days()), 5.0, True
     box = jg.sets.Box(-5, 5)
-    yield "random", jg.games.random_monotone(jax.random.key(7), 3, 4, rho=0.4, noise=2.0).replace(feasible=box), 1.0, False
+    yield (
+        "random",
+        jg.games.random_monotone(jax.random.key(7), 3, 4, rho=0.4, noise=2.0).replace(feasible=box),
+        1.0,
+        False,
+    )
     yield "Cournot", jg.games.cournot(capacity=50.0), 5.0, False
     yield "prediction", jg.games.strategic_prediction().replace(feasible=box), 1.0, False
 
@@ -38,7 +43,9 @@ def errors(game, method, nash, modulus):
     """With the default step size, and with the best c / (t + t0) on the same seeds."""
     options = {"seeds": SEEDS, "observations": OBSERVATIONS, "record": [OBSERVATIONS], "reference": nash}
     grid = {"scale": np.geomspace(0.05, 8, 16) / modulus, "offset": [5, 50, 500]}
-    tuned = jg.sweep(game, lambda scale, offset: method(jg.schedules.inverse_time(scale, offset)), KEY, grid=grid, **options)
+    tuned = jg.sweep(
+        game, lambda scale, offset: method(jg.schedules.inverse_time(scale, offset)), KEY, grid=grid, **options
+    )
     default = jg.sweep(game, method(), KEY, **options)
     return f"{default.mean['squared_distance'].item():.2g} / {float(tuned.mean['squared_distance'].min()):.2g}"
 
@@ -67,8 +74,12 @@ def main():
         columns[name] = {label: errors(game, m, nash, modulus) if m else "" for label, m in methods(radius, diagonal)}
         quality.append([name, *default_quality(game, nash)])
     print(f"Mean squared distance to Nash over {SEEDS} seeds: with the default step size / with the best swept one.")
-    print_table(["method", *columns], ([label, *(column[label] for column in columns.values())] for label in columns["Boston"]))
-    print_table(["game", "statistical limit", "default over limit, losses x 0.001, 1, 1000", "95% intervals cover"], quality)
+    print_table(
+        ["method", *columns], ([label, *(column[label] for column in columns.values())] for label in columns["Boston"])
+    )
+    print_table(
+        ["game", "statistical limit", "default over limit, losses x 0.001, 1, 1000", "95% intervals cover"], quality
+    )
 
 
 if __name__ == "__main__":

@@ -26,7 +26,9 @@ def boston():
     if real_days():
         return jg.games.rideshare(real_days())
     normal = jg.games.rideshare().distribution.base
-    return jg.games.rideshare(np.random.default_rng(0).normal(normal.mean, normal.std, (14, 2, 11)).swapaxes(0, 1).clip(0))
+    return jg.games.rideshare(
+        np.random.default_rng(0).normal(normal.mean, normal.std, (14, 2, 11)).swapaxes(0, 1).clip(0)
+    )
 
 
 def as_a_user_writes_it(days):
@@ -58,7 +60,9 @@ def hand_written(method, days, baseline):
         return day + days.mean(1) * (0.075 * x[::-1] - 0.15 * own)
 
     game = ByHand(np.zeros((2, 11), np.float32), -10, 10, data, pricing_loss)
-    return functools.partial(by_hand.compiled_sweep(getattr(by_hand, method), game, 5.0, nash_of(days), STEPS, 1), STEP_SIZES, 1.0, keys)
+    return functools.partial(
+        by_hand.compiled_sweep(getattr(by_hand, method), game, 5.0, nash_of(days), STEPS, 1), STEP_SIZES, 1.0, keys
+    )
 
 
 def with_numba(days):
@@ -85,7 +89,9 @@ def with_numba(days):
                     squares[cell, t] += error * error
         return total / SEEDS, np.sqrt(np.maximum(squares / SEEDS - (total / SEEDS) ** 2, 0))
 
-    return functools.partial(sweep, *(np.ascontiguousarray(a, np.float32) for a in (days, days.mean(1), nash_of(days), STEP_SIZES)))
+    return functools.partial(
+        sweep, *(np.ascontiguousarray(a, np.float32) for a in (days, days.mean(1), nash_of(days), STEP_SIZES))
+    )
 
 
 def measure(method, form, against, baseline):
@@ -106,7 +112,11 @@ def measure(method, form, against, baseline):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--baseline", metavar="FILE", help="another hand-written program, which defines the three methods and sweep(method, step_sizes, keys, steps)")
+    parser.add_argument(
+        "--baseline",
+        metavar="FILE",
+        help="another hand-written program, which defines the three methods and sweep(method, step_sizes, keys, steps)",
+    )
     baseline = parser.parse_args().baseline
     cases = [(method, form, "JAX") for method in list(METHODS)[:3] for form in ("built in", "user's own")]
     cases += [("stochastic_gradient", "built in", "numba")] * bool(importlib.util.find_spec("numba"))

@@ -35,7 +35,9 @@ def test_rideshare_on_a_users_table_keeps_names_as_text(command, tmp_path):
 
 
 def test_sweep_on_a_users_game_and_no_overwriting(command, tmp_path):
-    source = "import jaxgames as jg\ndef bowl(target, weight):\n    return jg.Game(lambda p, i, x, z: weight * (x[i] - target) ** 2, x0=[0])"
+    source = """import jaxgames as jg
+def bowl(target, weight):
+    return jg.Game(lambda p, i, x, z: weight * (x[i] - target) ** 2, x0=[0])"""
     (tmp_path / "mine.py").write_text(source)
     line = "sweep mine.py:bowl --set weight=0.5 --grid step_size=log:0.01:1:3 --seeds 2 --steps 2 --out out"
     assert command(f"{line} --grid target=1,2")[0] == 0

@@ -82,8 +82,8 @@ class CertaintyEquivalent(Probing):
             fit.root, fit.prior, self._groups(game, centered), 1 - 1 / count, self.discount
         )
         estimate = self.refit(game, state.slopes, centered, responses, unvector(gain.T.ravel(), centered))
-        means = add_scaled((fit.mean_regressors, fit.mean_data), 1 / count, (centered, responses))
-        return state.replace(slopes=estimate, memory=Regression(count, *means, root, fit.prior))
+        mean_regressors, mean_data = add_scaled((fit.mean_regressors, fit.mean_data), 1 / count, (centered, responses))
+        return state.replace(slopes=estimate, memory=Regression(count, mean_regressors, mean_data, root, fit.prior))
 
 
 def _check_forgetting(factor: Any) -> Validity:

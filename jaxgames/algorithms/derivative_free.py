@@ -24,7 +24,7 @@ class DerivativeFree(Descent):
     def check(self, game: Game, step: Any) -> Validity:
         valid = super().check(game, step) & rates.check(self.radius, "radius", game, step)
         if isinstance(game.feasible, PerPlayer):
-            room = game.map_numbers(lambda i: game.set_of(i).inradius())
+            room: Any = game.map_numbers(lambda i: game.set_of(i).inradius())
         else:
             room = [game.set_of(i).inradius() for i in game.distinct_players]
         radius = rates.values(self.radius, "radius", game, step)

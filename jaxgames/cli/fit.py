@@ -27,7 +27,8 @@ def equilibrium_prices(log: Any, cost: float, structure: str, seed: int) -> tupl
     own = np.einsum("iil->il" if structure == "diagonal" else "iill->il", fitted.effects)
     for rising in np.flatnonzero(own >= 0)[:1]:
         raise ValueError(
-            f"fitted demand does not fall with {names[rising]} (slope {own.flat[rising]:.3g}), so there is no best price"
+            f"fitted demand does not fall with {names[rising]} (slope {own.flat[rising]:.3g}), "
+            "so there is no best price"
         )
 
     def prices(intercept: Any, effects: Any, check: bool = False) -> Any:

@@ -31,7 +31,7 @@ ALGORITHMS = (
     "extragradient",
     "optimistic_gradient",
 )
-_SPACINGS = {"log": np.geomspace, "lin": np.linspace}
+_SPACINGS: dict[str, Any] = {"log": np.geomspace, "lin": np.linspace}
 _FILES = ["result.nc", "curves.csv", "convergence.png", "final_error.png", "heatmap.png"]
 
 

@@ -31,7 +31,7 @@ class Rides:
 
 def _complete_days(table: Table, present: np.ndarray, days: pd.Index, lacking: str) -> np.ndarray:
     """Which days to keep, given whether each (company, day, …) was recorded."""
-    complete = np.moveaxis(present, 1, 0).reshape(len(days), -1).all(1)
+    complete = np.asarray(np.moveaxis(present, 1, 0).reshape(len(days), -1).all(1))
     if not complete.any():
         raise ValueError(f"{table.source} must have at least one complete day, but all {len(days)} days lack {lacking}")
     if not complete.all():
@@ -99,7 +99,8 @@ def read_rides(
         kept = _complete_days(table, present, days, "any quote of some company")
         if zeros := int((counts[:, kept] == 0).sum()):
             table.say(
-                f"{zeros:,} of {counts[:, kept].size:,} daily counts are zero: the company has quotes that day, but none there in the price band"
+                f"{zeros:,} of {counts[:, kept].size:,} daily counts are zero: the company has quotes that day, "
+                "but none at that location in the price band"
             )
     return Rides(counts[:, kept], companies, tuple(days[kept].strftime("%Y-%m-%d")), locations, price)
 

@@ -107,9 +107,10 @@ def _choose(
                 return tag, headers, {name: positions[0] for name, positions in found.items()}
     pairs = [(headers, layout) for _, headers in candidates or [(None, [])] for layout in layouts]
     headers, layout = max(pairs, key=lambda pair: (len(_match(*pair)), len(pair[0])))
-    absent = [f"{name!r}" for name in layout if name not in _match(headers, layout)]
+    wanted = " or ".join(str(list(each)) for each in layouts)
+    absent = [repr(name) for name in layout if name not in _match(headers, layout)]
     raise ValueError(
-        f"{source} has no column {' or '.join(absent)}: it must have {' or '.join(str(list(each)) for each in layouts)}, "
+        f"{source} has no column {' or '.join(absent)}: it must have {wanted}, "
         f"got {checks.describe(headers) if len(headers) > 30 else headers}"
     )
 
@@ -129,15 +130,16 @@ def _read_file(path: Path, layouts: Sequence[Columns], optional: Columns, others
     ]
     (number, delimiter), headers, positions = _choose(str(path), candidates, layouts, optional, others)
     # Two spare columns show a row with too many cells, which pandas would otherwise shift or cut.
-    spare, parts = [len(headers), len(headers) + 1], []
+    spare, parts = [len(headers), len(headers) + 1], list[pd.DataFrame]()
     options = {"sep": delimiter, "skiprows": number + 1, "skipinitialspace": True, "names": range(spare[-1] + 1)}
     with _read_csv(path, chunksize=_CHUNK_ROWS, **options) as chunks:
         for chunk in chunks:
             too_long = (chunk[spare].fillna("") != "").any(axis=1).to_numpy()
             if too_long.any():
-                line = number + 2 + sum(map(len, parts)) + too_long.argmax()
+                line = number + 2 + sum(len(part) for part in parts) + too_long.argmax()
                 raise ValueError(
-                    f"{path}, line {line}: more cells than the header's {len(headers)}; quote any {delimiter!r} in a cell"
+                    f"{path}, line {line}: more cells than the header's {len(headers)}; "
+                    f"quote any {delimiter!r} in a cell"
                 )
             parts.append(pd.DataFrame({name: _stripped(chunk[k]) for name, k in positions.items()}))
     cells = pd.concat(parts) if parts else pd.DataFrame(columns=list(positions))

@@ -26,8 +26,9 @@ def _lowest_mode(linear: Function, like: jax.Array) -> tuple[jax.Array, jax.Arra
         image = linear(v)
         return (basis.at[k].set(v), image), image
 
-    start = jnp.zeros((_KRYLOV_SIZE, len(like)), like.dtype), np.random.default_rng(0).normal(size=len(like))
-    (basis, _), images = jax.lax.scan(extend, (start[0], start[1].astype(like.dtype)), jnp.arange(_KRYLOV_SIZE))
+    first = jnp.asarray(np.random.default_rng(0).normal(size=len(like)), like.dtype)
+    empty = jnp.zeros((_KRYLOV_SIZE, len(like)), like.dtype)
+    (basis, _), images = jax.lax.scan(extend, (empty, first), jnp.arange(_KRYLOV_SIZE))
     values, vectors = jnp.linalg.eigh(basis @ images.T)
     return values, vectors[:, 0] @ basis
 

@@ -89,7 +89,8 @@ def check_gradients(game: Game, key: Any = None, *, samples: int = 2**14, check:
         worst = np.unravel_index(np.argmax(excess), excess.shape)
         raise ValueError(
             f"w is not the gradient of player {worst[1]}'s expected loss: over a short move the loss changes by "
-            f"{found.difference[worst]:.4g}, but w predicts {found.predicted[worst]:.4g} ± {found.tolerance[worst]:.2g}. "
-            "A sampler with a discrete part needs jg.ScoreFunction, with a log_prob that matches it."
+            f"{found.difference[worst]:.4g}, but w predicts {found.predicted[worst]:.4g} "
+            f"± {found.tolerance[worst]:.2g}. A sampler with a discrete part needs jg.ScoreFunction, "
+            "with a log_prob that matches it."
         )
     return found

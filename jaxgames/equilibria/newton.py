@@ -36,7 +36,7 @@ class _Search(NamedTuple):
     best: jax.Array
     best_was_close: jax.Array
     stalled: jax.Array
-    count: jax.Array
+    steps: jax.Array
     hopeless: jax.Array
 
 
@@ -96,7 +96,7 @@ def _iterate(problem: Inequality, search: _Search) -> _Search:
         best=jnp.where(progress, size, search.best),
         best_was_close=best_was_close,
         stalled=stalled,
-        count=search.count + 1,
+        steps=search.steps + 1,
         hopeless=hopeless,
     )
 
@@ -108,7 +108,7 @@ def find_root(problem: Inequality, start: jax.Array, solved: Any) -> Root:
     no, zero, infinity = jnp.array(False), jnp.int32(0), jnp.array(jnp.inf, start.dtype)
     damping = jnp.array(8 * jnp.finfo(start.dtype).eps, start.dtype)
     return jax.lax.while_loop(
-        lambda search: ~search.root.converged & ~search.hopeless & (search.count < MOST_STEPS),
+        lambda search: ~search.root.converged & ~search.hopeless & (search.steps < MOST_STEPS),
         lambda search: _iterate(problem, search),
         _Search(Root(start, jnp.asarray(solved), infinity, start), start, damping, infinity, no, zero, zero, no),
     ).root
@@ -127,7 +127,7 @@ def _implicit_derivative(primals: Any, tangents: Any) -> tuple[Root, Root]:
         return problem.project(root.x - step * problem.field(root.x))
 
     change = jax.jvp(projected, [{k: jnp.asarray(leaves[k]) for k in moving}], [moving])[1]
-    still = Root(*(SymbolicZero(jax.typeof(part).to_tangent_aval()) for part in root))
+    still = jax.tree.map(lambda part: SymbolicZero(jax.typeof(part).to_tangent_aval()), root)
     return root, still._replace(x=solve(change))
 
 
@@ -145,7 +145,10 @@ def affine_guess(problem: Inequality, start: jax.Array) -> tuple[jax.Array, Any]
     local = Linearization(problem, start)
     guess = problem.project(start - jnp.linalg.inv(local.matrix) @ local.value)
     residual = problem.residual(guess, problem.field(guess) / local.stiffness)
-    solved = jnp.all(jnp.abs(residual) <= problem.roundings * jnp.finfo(start.dtype).eps * _scale(local, jnp.abs(guess) + jnp.abs(start)))
+    solved = jnp.all(
+        jnp.abs(residual)
+        <= problem.roundings * jnp.finfo(start.dtype).eps * _scale(local, jnp.abs(guess) + jnp.abs(start))
+    )
     solved &= ~local.concave.any()
     return jnp.where(solved, guess, start), solved
 

@@ -61,11 +61,7 @@ def ready(game: Game, purpose: str, *, derivative: bool = True) -> Game:
 
 
 def sampling_key(key: Any) -> jax.Array:
-    return _default_key() if key is None else keys.as_key(key)
-
-
-def _default_key() -> jax.Array:
-    return jax.random.wrap_key_data(np.array([0x6A61, 0x7867], np.uint32), impl=keys.FAST)
+    return jax.random.key(0, impl=keys.FAST) if key is None else keys.as_key(key)
 
 
 def player_batch(game: Game) -> int:

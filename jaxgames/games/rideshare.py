@@ -129,7 +129,7 @@ def rideshare(
 
 
 def revenue_change(game: jg.Game, x: Any) -> Any:
-    """The change in expected daily revenue of a `rideshare` game, (price + x)·E[z] − price·μ, by company and location."""
+    """(price + x)·E[z] − price·μ: the change in a `rideshare` game's daily revenue, by company and location."""
     if not isinstance(getattr(game, "params", None), dict) or "mean_demand" not in game.params:
         raise TypeError(f"game must come from jg.games.rideshare, got {checks.describe(game)}")
     x = game.as_action(x.x if isinstance(x, jg.Equilibrium) else x, "x")

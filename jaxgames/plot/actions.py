@@ -20,7 +20,7 @@ _ARROWS = 21
 
 
 @compiled
-def _field(game: Game, points: jax.Array) -> jax.Array:
+def _field(game: Game, points: Any) -> jax.Array:
     expectation = Expectation(game, sampling_key(None), 1024)
 
     def at(point: jax.Array) -> jax.Array:

@@ -61,6 +61,10 @@ def final_error(
     ax.set_ylabel(f"final {style.metric_label(metric, {result.reference for result in results.values()})}")
     if logarithmic:
         style.limit_to_start(ax, every, max(float(r.curves(metric).isel({r.along: 0}).max()) for r in results.values()))
+    if crosses:
+        # Room above the data for the crosses.
+        low, high = ax.get_ylim()
+        ax.set_ylim(low, high * (high / low) ** 0.2 if logarithmic else high + 0.2 * (high - low))
     ax.grid(alpha=0.25, linewidth=0.5)
     style.legend(ax, entries + [(cross, "diverged") for cross in crosses[:1]])
     return ax

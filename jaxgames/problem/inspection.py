@@ -45,7 +45,7 @@ def _index_program(graph: Graph, index: int, tables: tuple[int, ...]) -> tuple[l
 
 def check_indices(traced: Traced, name: str, params: list[Any], players: range) -> None:
     """Raise if a look-up such as x[i + 1] is out of range for some player."""
-    values = [*traced.captured, None, *params]
+    values: list[Any] = [*traced.captured, None, *params]
     tables = tuple(
         position
         for position, value in enumerate(values)

@@ -34,7 +34,7 @@ def header(kind: str, version: int) -> dict[str, Any]:
     return {"format": f"jaxgames {kind}", "format_version": version, "written_by": __version__}
 
 
-def check_header(found: dict[str, Any], path: Any, kind: str, version: int) -> None:
+def check_header(found: dict[Any, Any], path: Any, kind: str, version: int) -> None:
     if found.get("format") != f"jaxgames {kind}":
         raise ValueError(f"{path} must be a jaxgames {kind}, got {found.get('format', 'another kind of file')}")
     if found["format_version"] > version:

@@ -39,7 +39,7 @@ def write(path: str | os.PathLike[str], datasets: dict[str, Any], actions: Any, 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, xr.Dataset], Any, dict[str, Any]]:
     with archive.reading(path, KIND):
         tree = xr.load_datatree(path, engine="h5netcdf")
-    archive.check_header(dict(tree.attrs), path, KIND, VERSION)
+    archive.check_header(tree.attrs, path, KIND, VERSION)
     datasets = {name: _renamed(group.to_dataset(), unquote) for name, group in tree.children.items()}
     x = datasets.pop("x")
     actions = trees.decode(json.loads(tree.attrs["x"]), [x[f"x{k}"].values for k in range(len(x))])

@@ -98,8 +98,8 @@ class Sweep:
                 raise ValueError(f"sel takes names of the grid ({', '.join(self.axes) or 'none left'}), got {name!r}")
             found = [_position(name, self._cells[name].values, label) for label in np.atleast_1d(wanted).tolist()]
             positions[name] = found if np.ndim(wanted) else found[0]
-        parts = {name: getattr(self, name) for name in ("mean", "stderr", "_runs", "_cells")}
-        return dataclasses.replace(self, **{k: None if v is None else v.isel(positions) for k, v in parts.items()})
+        runs, cells = None if self._runs is None else self._runs.isel(positions), self._cells.isel(positions)
+        return Sweep(self.mean.isel(positions), self.stderr.isel(positions), runs, cells, self._actions, self.info)
 
     def curves(self, metric: str, values: xr.Dataset | None = None) -> xr.DataArray:
         """The mean of a metric that is one number per record."""
@@ -171,11 +171,12 @@ class Sweep:
     def __repr__(self) -> str:
         grid = " x ".join(f"{self._cells.sizes[name]} {name}" for name in self.axes) or "1 cell"
         unit = "steps" if self.along == "step" else "observations"
+        records, diverged = self.mean.sizes[self.along], self.diverged.values
         lines = [
-            f"Sweep of {grid} x {self.info['seeds']} seeds, {self.info[unit]:,} {unit}, {self.mean.sizes[self.along]} records",
+            f"Sweep of {grid} x {self.info['seeds']} seeds, {self.info[unit]:,} {unit}, {records} records",
             f"  metrics: {', '.join(map(str, self.mean.data_vars)) or 'none'}",
             f"  reference: {self.reference or 'none'}",
-            f"  diverged: {int(self.diverged.sum())} of {self.status.size} runs, in {int((self.diverged > 0).sum())} cells",
+            f"  diverged: {diverged.sum()} of {self.status.size} runs, in {np.count_nonzero(diverged)} cells",
         ]
         if floor := float(self.reference_error.max()):
             lines[2] += f", sampled: squared distances below {floor:.2g} are within its error"

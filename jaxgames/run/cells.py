@@ -59,9 +59,8 @@ class Cells:
         self._make_game, self._make_algorithm, self._prepare = game, algorithm, Preparer()
         self._random, self._sees_game = "key" in parameters(game), "game" in parameters(algorithm)
         self.positions = list(grid.cells())
-        self._raw_game, self._game, self._algorithm = map(
-            functools.cache, (self._raw_game_at, self._game_at, self._algorithm_at)
-        )
+        self._raw_game, self._game = functools.cache(self._raw_game_at), functools.cache(self._game_at)
+        self._algorithm = functools.cache(self._algorithm_at)
         self.games = [self._game(at) for at, _ in self.positions]
         self.algorithms = [
             self._algorithm(own, at if self._sees_game else None, game[1].dtype)

@@ -15,7 +15,23 @@ _MESSAGE_BYTES = 2**24
 
 # On a CPU these wait for XLA's thread pool from inside it, so that calls which together fill the pool deadlock.
 _BLOCKING = frozenset(
-    ["cholesky", "eig", "eigh", "fft", "geqp3", "geqrf", "hessenberg", "householder_product", "lu", "qr", "schur", "svd", "triangular_solve", "tridiagonal", "tridiagonal_solve"]
+    [
+        "cholesky",
+        "eig",
+        "eigh",
+        "fft",
+        "geqp3",
+        "geqrf",
+        "hessenberg",
+        "householder_product",
+        "lu",
+        "qr",
+        "schur",
+        "svd",
+        "triangular_solve",
+        "tridiagonal",
+        "tridiagonal_solve",
+    ]
 )
 
 
@@ -26,7 +42,7 @@ class Hardware(NamedTuple):
 
 def _local_devices() -> list[Any]:
     """All local devices of the default backend, or just the one that `jax.default_device` names."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     if chosen is None:
         return jax.local_devices()
     return jax.local_devices(backend=chosen) if isinstance(chosen, str) else [chosen]

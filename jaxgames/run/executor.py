@@ -61,7 +61,12 @@ def _deferred_interrupt(stop: threading.Event) -> Iterator[None]:
         yield
         return
     received = []
-    signal.signal(signal.SIGINT, lambda *_: (received.append(True), stop.set()))
+
+    def receive(number: int, frame: Any) -> None:
+        received.append(number)
+        stop.set()
+
+    signal.signal(signal.SIGINT, receive)
     try:
         yield
     finally:

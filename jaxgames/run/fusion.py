@@ -7,7 +7,9 @@ from jaxgames.tracing.graph import Graph, Op, Slot
 # XLA stops fusing a value into an expression that reads it at more than about this many places.
 CHAIN = 12
 # These only change how elements are addressed.
-_VIEWS = frozenset(["broadcast_in_dim", "convert_element_type", "dynamic_slice", "reshape", "rev", "slice", "squeeze", "transpose"])
+_VIEWS = frozenset(
+    ["broadcast_in_dim", "convert_element_type", "dynamic_slice", "reshape", "rev", "slice", "squeeze", "transpose"]
+)
 
 
 def _terms(op: Op) -> int:
@@ -32,8 +34,9 @@ def worth_storing(graph: Graph) -> set[Slot]:
     for op in reversed(graph.ops):
         users = {user: places for slot in op.outputs for user, places in feeds.get(slot, {}).items()}
         crowded = max(users.values(), default=0) * (_terms(op) if op.name.startswith("reduce_") else 1) > CHAIN
-        is_opaque = op.name.startswith(("random_", "scatter"))
-        if op.name not in _VIEWS and (len(users) > 1 or crowded or is_opaque):
+        # LLVM gives up on vectorising a loop that holds several long chains.
+        stands_alone = op.name.startswith(("random_", "scatter")) or _terms(op) > 4
+        if op.name not in _VIEWS and (len(users) > 1 or crowded or stands_alone):
             stored.update(variable.intersection(op.outputs))
             users = dict.fromkeys(op.outputs[:1], 1)
         for slot in op.inputs:

@@ -19,7 +19,7 @@ _FIRST_LEG_BYTES = 2**28
 
 
 class Progress(NamedTuple):
-    """How far a tile is. `records` has a (mean, spread, runs) of `Leg` for each leg, cut to the records that it made."""
+    """How far a tile is. `records` has the (mean, spread, runs) that each `Leg` made."""
 
     step: int
     state: Any
@@ -31,7 +31,7 @@ class Worker:
     """Runs the tiles of one group on one device."""
 
     def __init__(self, group: Group, words: np.ndarray, shape: TileShape, keep_runs: bool, device: Any) -> None:
-        self.group, self.shape, self.x64 = group, shape, jax.config.jax_enable_x64
+        self.group, self.shape, self.x64 = group, shape, jax.enable_x64.value
         self.recorded, self._inputs = np.unique(group.recorded), [*group.numbers, words.T[:, None]]
         # What all tiles share goes to the device once.
         self._shared = jax.device_put([v if v.shape[-2:] == (1, 1) else None for v in self._inputs], device)
@@ -47,9 +47,8 @@ class Worker:
         def part(values: np.ndarray) -> np.ndarray:
             for axis, span, width in ((-2, tile.cells, self.shape.cells), (-1, tile.seeds, self.shape.seeds)):
                 if values.shape[axis] > 1:
-                    values = values[(..., slice(span.start, span.stop), *[slice(None)] * (-1 - axis))]
                     # Padding repeats the last run.
-                    values = values if len(span) == width else values.take(range(width), axis, mode="clip")
+                    values = values.take(np.minimum(np.arange(span.start, span.start + width), span.stop - 1), axis)
             return np.ascontiguousarray(values)
 
         return [

@@ -111,7 +111,9 @@ def compile_kernel(
     code, sharding = essential(structure)[0], SingleDeviceSharding(device)
     state = jax.eval_shape(lambda inputs: _loop(code, shape, inputs).start(), list(inputs))
     counter, records = jax.ShapeDtypeStruct((), np.int32), jax.ShapeDtypeStruct((shape.records,), np.int32)
-    options = _CPU_OPTIONS | (_LANE_OPTIONS if shape.cells * shape.seeds > 1 else {}) if device.platform == "cpu" else None
+    options = (
+        _CPU_OPTIONS | (_LANE_OPTIONS if shape.cells * shape.seeds > 1 else {}) if device.platform == "cpu" else None
+    )
     function = functools.partial(_advance_tile, code, shape, keep_runs)
     jitted = jax.jit(function, in_shardings=sharding, out_shardings=sharding, compiler_options=options)
     with full_precision():

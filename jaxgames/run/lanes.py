@@ -165,7 +165,9 @@ def evaluate(graph: Graph, arguments: Iterable[Any], rank: int) -> list[Any]:
     arguments = list(arguments)
     if all(x is None or math.prod(x.shape[x.ndim - rank :]) == 1 for x in arguments):
         results = graph(None if x is None else x.reshape(x.shape[: x.ndim - rank]) for x in arguments)
-        return [with_lanes(jnp.asarray(y, slot.aval.dtype), rank) for y, slot in zip(results, graph.outputs, strict=True)]
+        return [
+            with_lanes(jnp.asarray(y, slot.aval.dtype), rank) for y, slot in zip(results, graph.outputs, strict=True)
+        ]
     stored = worth_storing(graph)
 
     def apply(op: Op, *operands: Any) -> list[Any]:

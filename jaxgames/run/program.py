@@ -113,7 +113,8 @@ def _trace_code(structure: Any, shapes: tuple[Any, ...], metrics: Metrics, captu
 
     batch_size = structure.unflatten(shapes)[1].batch_size
     per_step = jax.tree.leaves(state.deployed)[0].shape[0] * batch_size
-    code = Code(*map(with_common_inputs, parts), start.out_tree, tuple(sorted(parts[2].out_shapes)), per_step)
+    first, advance, measure, answer = map(with_common_inputs, parts)
+    code = Code(first, advance, measure, answer, start.out_tree, tuple(sorted(parts[2].out_shapes)), per_step)
     return code, [value for part in parts for value in part.captured]
 
 
@@ -132,5 +133,5 @@ def program_of(game: Game, algorithm: Algorithm, reference: Any, metrics: Metric
     leaves, structure = jax.tree.flatten((game, algorithm, reference))
     shapes = tuple(map(shape_of, leaves))
     if not metrics and is_self_contained((game, algorithm)):
-        return _known_code(structure, shapes, jax.config.jax_enable_x64)
+        return _known_code(structure, shapes, jax.enable_x64.value)
     return _trace_code(structure, shapes, metrics, capture=True)

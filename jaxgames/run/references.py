@@ -46,8 +46,8 @@ def find_reference(reference: Any, make_game: Callable[[], Game], game: Game, ta
     if not isinstance(reference, Equilibrium):
         return [as_reference(game, reference), np.zeros((), game.dtype)]
     point = checked(reference, "reference point for the sweep", check=True).x
-    error = sum((_on_host(leaf) ** 2).sum() for leaf in jax.tree.leaves(reference.stderr))
-    return [as_reference(game, point), error]
+    variance = sum((_on_host(leaf) ** 2).sum() for leaf in jax.tree.leaves(reference.stderr))
+    return [as_reference(game, point), variance]
 
 
 def _on_host(leaf: Any) -> Any:

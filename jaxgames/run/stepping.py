@@ -152,7 +152,7 @@ def start(game: Game, algorithm: Algorithm, words: jax.Array) -> RunState:
 
 
 def advance(game: Game, algorithm: Algorithm, words: jax.Array, state: RunState, step: jax.Array) -> RunState:
-    game, deployed = _current(game, state), []
+    game, deployed = _current(game, state), list[Any]()
     for stage in range(algorithm.stages):
         turn = turn_of(game, words, step, stage)
         actions = ask(game, algorithm, state.algorithm, turn)

@@ -7,7 +7,34 @@ from jaxgames.tracing.graph import Graph, Op, Slot, is_call
 from jaxgames.tracing.traced import is_float
 
 _LINEAR = frozenset(
-    ["add", "add_any", "broadcast_in_dim", "concatenate", "convert_element_type", "copy", "cumsum", "dynamic_slice", "dynamic_update_slice", "gather", "neg", "pad", "reduce_sum", "reshape", "rev", "scatter", "scatter-add", "select_n", "slice", "split", "squeeze", "stack", "sub", "tile", "transpose", "unstack"]
+    [
+        "add",
+        "add_any",
+        "broadcast_in_dim",
+        "concatenate",
+        "convert_element_type",
+        "copy",
+        "cumsum",
+        "dynamic_slice",
+        "dynamic_update_slice",
+        "gather",
+        "neg",
+        "pad",
+        "reduce_sum",
+        "reshape",
+        "rev",
+        "scatter",
+        "scatter-add",
+        "select_n",
+        "slice",
+        "split",
+        "squeeze",
+        "stack",
+        "sub",
+        "tile",
+        "transpose",
+        "unstack",
+    ]
 )
 
 

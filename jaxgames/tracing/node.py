@@ -26,7 +26,7 @@ def _is_node(value: object) -> bool:
     return isinstance(value, Node)
 
 
-@dataclass_transform(frozen_default=True, eq_default=False)
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
 class Node:
     """A frozen dataclass whose arrays and floats are leaves and whose other values are static.
 

@@ -45,7 +45,8 @@ def test_two_processes_agree_with_one(tmp_path):
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     code = f"""
 import sys, jax
-jax.distributed.initialize("{address}", 2, int(sys.argv[1]), coordinator_bind_address="{address}", cluster_detection_method="deactivate")
+local = dict(coordinator_bind_address="{address}", cluster_detection_method="deactivate")
+jax.distributed.initialize("{address}", 2, int(sys.argv[1]), **local)
 {SWEEP}
 sweep(checkpoint=sys.argv[2] + "/progress").save(f"{{sys.argv[2]}}/{{sys.argv[1]}}.nc")
 """
