@@ -63,7 +63,7 @@ def rates():
         yield (
             name,
             promised,
-            f"{min(slopes):.2f} to {max(slopes):.2f}",
+            ", ".join(f"{slope:.2f}" for slope in slopes),
             f"{growth:.2f}",
             f"{growth / -np.mean(slopes):.2f}",
         )
@@ -95,7 +95,7 @@ if __name__ == "__main__":
     print_table(("game", "largest, after step 0", "at the end, largest step size"), theorem_two())
     print("\nTheorem 1, on random games with α = 1.")
     print_table(("ρ", "conditions hold", "(1 − 2ρ)α", "least modulus"), theorem_one())
-    print("\nExponents with the schedules of jg.theory, from step 10,000 to 100,000, for d = 4 to 32.")
+    print("\nExponents with the schedules of jg.theory, from step 10,000 to 100,000, for d = 4, 8, 16, 32.")
     print_table(
         ("method", "promised in t", "fitted in t", "of the error in d", "of the steps to a given error in d"), rates()
     )

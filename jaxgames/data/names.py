@@ -1,4 +1,4 @@
-"""Names of companies and places, whatever their letter case and spacing."""
+"""Names of companies and places, whatever their letter case, spacing and final full stop."""
 
 import unicodedata
 
@@ -10,7 +10,8 @@ def read_names(values: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each row's index into the distinct names, which are sorted and spelled as they most often are."""
     codes, distinct = pd.factorize(values)
     spelled = [" ".join(unicodedata.normalize("NFC", str(name)).split()) for name in distinct]
-    names = pd.DataFrame({"spelled": spelled, "key": [name.casefold() for name in spelled], "rows": np.bincount(codes)})
+    keys = [unicodedata.normalize("NFKC", name).casefold().rstrip(". \0") for name in spelled]
+    names = pd.DataFrame({"spelled": spelled, "key": keys, "rows": np.bincount(codes)})
     counted = names.groupby(["key", "spelled"], as_index=False)["rows"].sum()
     usual = counted.sort_values(["key", "rows", "spelled"], ascending=[True, False, True]).drop_duplicates("key")
     return pd.Index(usual["key"]).get_indexer(names["key"])[codes], tuple(usual["spelled"])

@@ -1,6 +1,7 @@
 """Numbers as people write them: with decimal commas, grouped thousands and currency signs."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,7 +27,7 @@ def _readings(text: str) -> dict[str, float]:
     """The value under each decimal mark with which `text` is a number."""
     if text.isascii() and text.isdigit():
         return dict.fromkeys(_OTHER, float(text))
-    text = _SPACED_GROUP.sub("", _DECORATION.sub("", text).strip()).replace("−", "-")
+    text = _SPACED_GROUP.sub("", _DECORATION.sub("", unicodedata.normalize("NFKC", text)).strip()).replace("−", "-")
     text = f"-{text[1:-1]}" if text.startswith("(") and text.endswith(")") else text
     return {
         decimal: float(text.replace(_OTHER[decimal], "").replace(decimal, "."))

@@ -96,7 +96,8 @@ def read_rides(
         np.add.at(counts, cells, 1)
         present = np.zeros(shape[:2], bool)
         present[company, day] = True
-        kept = _complete_days(table, present, days, "any quote of some company")
+        absent = [repr(name) for name, seen in zip(companies, present, strict=True) if not seen.all()]
+        kept = _complete_days(table, present, days, f"any quote of {' or '.join(absent[:5])}")
         if zeros := int((counts[:, kept] == 0).sum()):
             table.say(
                 f"{zeros:,} of {counts[:, kept].size:,} daily counts are zero: the company has quotes that day, "

@@ -43,12 +43,12 @@ class Table:
         warnings.warn(f"{self.source}: {message}", DataWarning, stacklevel=4)
 
     def drop(self, rows: pd.Series, reason: str) -> None:
+        if rows.all():
+            raise ValueError(f"{self.source} must have at least one complete row, got only rows {reason}")
         if rows.any():
             first = self.place(rows.index[rows.to_numpy()][0])
             self.say(f"dropped {rows.sum():,} of {len(rows):,} rows {reason} (first at {first})")
             self.cells = self.cells[~rows]
-        if self.cells.empty:
-            raise ValueError(f"{self.source} must have at least one complete row, got none")
 
     def missing(self, column: str) -> pd.Series:
         values = self.cells[column]

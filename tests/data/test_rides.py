@@ -46,7 +46,9 @@ VARIANTS = {
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "spaces": CLEAN.replace(",", " , "),
     "headers": CLEAN.replace(HEADER, "Date, COMPANY ,Location,Price ($),Rides"),
-    "names": CLEAN.replace("Beta Cabs", "beta  CABS ", 2).replace("Café", "Cafe\u0301", 3),
+    "names": CLEAN.replace("Beta Cabs", "beta  CABS. ", 2)
+    .replace("Alpha", "Ａｌｐｈａ", 1)
+    .replace("Café", "Cafe\u0301", 3),
     "title and blank rows": "Rides, by day\n\n" + CLEAN.replace("\n", "\n\n,,,,\n", 4),
     "reversed": "\n".join([HEADER, *ROWS[::-1]]),
     "extra columns": "\n".join([f"note,{HEADER},", *(f'"a, b",{row},' for row in ROWS)]),
