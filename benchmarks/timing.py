@@ -54,8 +54,9 @@ def best_of(function, repeats=5):
 def in_fresh_process(module, function, *arguments, python=sys.executable):
     """`module.function(*arguments)` where nothing is compiled yet; its result, and the process's peak GiB."""
     code = (
-        f"import json, resource, {module} as m; result = m.{function}(*{arguments!r}); "
-        "print(json.dumps([result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20]))"
+        f"import json, {module} as m; result = m.{function}(*{arguments!r}); "
+        "peak = int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]); "
+        "print(json.dumps([result, peak / 2**20]))"
     )
     printed = subprocess.run([python, "-c", code], stdout=subprocess.PIPE, text=True, check=True).stdout
     return json.loads(printed.splitlines()[-1])

@@ -12,7 +12,7 @@ from jaxgames.equilibria.expectation import SAMPLES, Expectation
 from jaxgames.equilibria.inequality import Inequality
 from jaxgames.equilibria.linearization import Linearization
 from jaxgames.equilibria.moments import drawn_gradient, mean_over_gradients
-from jaxgames.equilibria.points import nash, ready, sampling_key
+from jaxgames.equilibria.points import nash, ready
 from jaxgames.problem import checks, keys
 from jaxgames.problem.game import Game
 from jaxgames.problem.players import squared_norm, vector, with_player
@@ -118,6 +118,6 @@ def statistical_limit(game: Game, *, key: Any = None, samples: int = SAMPLES) ->
 
     It is the trace of W⁻¹ Σ W⁻ᵀ at Nash (W the Jacobian, Σ the covariance of w), within the active constraints.
     """
-    game, key = ready(game, "statistical_limit"), sampling_key(key)
+    game, key = ready(game, "statistical_limit"), keys.fixed_or(key)
     x = nash(game, key=key, samples=samples).x
     return _statistical_limit(game, x, key, samples=checks.count(samples, "samples"))

@@ -67,11 +67,15 @@ class CertaintyEquivalent(Probing):
         # What the fitted model says these observations would have been without the probe.
         x = game.where_controlled(state.x, seen.deployed)
         back = subtract(self.regressors(game, x), regressors)
-        data = game.map(
-            lambda i, blocks, batch: jax.vmap(shift_data, (0, None))(batch, self.predict(blocks, back)),
-            state.slopes,
-            seen.data,
-        )
+
+        def moved_back(i: Any, blocks: Any, batch: Any) -> Any:
+            return (
+                jax.vmap(shift_data, (0, None))(batch, self.predict(blocks, back))
+                if self._data_size(game, i)
+                else batch
+            )
+
+        data = game.map(moved_back, state.slopes, seen.data)
         return self.descend(game, state, turn, self.fitted_gradient(game, state.slopes, x, data), seen.deployed)
 
     def _fit(self, game: Game, state: State, regressors: Any, data: Any) -> State:

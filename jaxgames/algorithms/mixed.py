@@ -40,7 +40,7 @@ class Mixed(Algorithm):
 
     def _views(self, game: Game) -> Iterator[tuple[int, Algorithm, Game]]:
         check_player_count(self.members, "algorithm", game.players)
-        return ((i, member, game.replace(controlled=(i,))) for i, member in enumerate(self.members))
+        return ((i, member, game.unchecked(controlled=(i,))) for i, member in enumerate(self.members))
 
     def _turn(self, turn: Turn, i: int) -> Turn:
         return Turn(turn.step, turn.stage % self.members[i].stages, jax.random.fold_in(turn.key, i))

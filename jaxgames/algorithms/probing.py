@@ -49,7 +49,7 @@ class Probing(Descent):
         def outer(part: jax.Array) -> jax.Array:
             if self.structure == "diagonal":
                 return jnp.broadcast_to(residual, part.shape) * part
-            return residual.reshape(-1, *[1] * part.ndim) * part[None]
+            return residual.reshape(len(residual), *[1] * part.ndim) * part[None]
 
         return jax.tree.map(outer, regressors)
 
@@ -58,10 +58,10 @@ class Probing(Descent):
 
     def init(self, game: Game, key: jax.Array) -> State:
         sizes = [self._data_size(game, i) for i in game.distinct_players]
-        if not all(sizes):
+        if not any(sizes):
             raise ValueError(
-                "the adaptive methods learn how observations move, so every player needs a distribution with float "
-                "observations, got a player without; use stochastic_gradient or derivative_free"
+                "the adaptive methods learn how observations move, so the game needs a distribution with float "
+                "observations, got one without; use stochastic_gradient or derivative_free"
             )
         dimensions = [size(game.action_shape(i)) for i in game.distinct_players]
         if self.structure == "diagonal" and len({*sizes, *dimensions}) > 1:
@@ -98,7 +98,7 @@ class Probing(Descent):
         """Â_i φ."""
         if is_tuple(blocks) or self.structure == "diagonal":
             return respond(blocks, regressors)
-        return blocks.reshape(len(blocks), -1) @ regressors.ravel()
+        return blocks.reshape(len(blocks), regressors.size) @ regressors.ravel()
 
     def refit(self, game: Game, estimate: Any, change: Any, responses: Any, gain: Any) -> Any:
         """Â_i ← Â_i + (response_i − Â_i change) gainᵀ."""
@@ -109,13 +109,16 @@ class Probing(Descent):
         return game.map(refit_one, estimate, responses)
 
     def mean_data(self, game: Game, data: Any) -> Any:
-        return game.map(lambda i, batch: batch_mean(data_vector, batch), data)
+        nothing = jnp.zeros(0, game.dtype)
+        return game.map(lambda i, batch: batch_mean(data_vector, batch) if self._data_size(game, i) else nothing, data)
 
     def fitted_gradient(self, game: Game, estimate: Any, x: Any, data: Any) -> Any:
         """∇_{x_i} ℓ_i + Â_i,ownᵀ ∇_z ℓ_i, averaged over the batch."""
 
         def gradient(i: Any, blocks: Any, batch: Any) -> Any:
             def objective(z: Any) -> Objective:
+                if not self._data_size(game, i):
+                    return lambda y: game.loss_of(i)(y, z)
                 if self.features is None:
                     return through_own_block(game.loss_of(i), x, z, blocks, i, axis=int(self._side_by_side(game)))
                 return through_block(game.loss_of(i), x, z, blocks, lambda y: self.regressors(game, y))

@@ -9,8 +9,8 @@ import numpy as np
 from jaxgames.equilibria.expectation import Expectation
 from jaxgames.equilibria.inequality import flattened
 from jaxgames.equilibria.linearization import LARGEST_DENSE, matrix_of
-from jaxgames.equilibria.moments import gradient_variance, trial_points
-from jaxgames.equilibria.points import ready, sampling_key
+from jaxgames.equilibria.moments import drawn_gradient, gradient_variance, trial_points
+from jaxgames.equilibria.points import ready
 from jaxgames.problem import checks, keys
 from jaxgames.problem.game import Game
 from jaxgames.problem.location import data_vector, shift_data
@@ -123,13 +123,14 @@ def _draw_matrices(game: Game, i: Any, x: Any, key: jax.Array) -> list[jax.Array
 
 
 def _is_affine(game: Game) -> bool:
-    """Whether those Jacobians, and the Hessian of each loss, are the same at every action and draw."""
+    """Whether those Jacobians, the Hessian of each loss and the Jacobian of w are the same at every action and draw."""
 
     def matrices(x: Any, key: jax.Array) -> Any:
         def of_player(i: Any) -> Any:
             z = game.distribution_of(i).sample(game.params, i, x, key)
             curvature = _jacobian(lambda y: game.own_gradient(lambda at: game.loss_of(i)(at, z), y, i), x)
-            return [curvature, _draw_matrices(game, i, x, key)]
+            pathwise = _jacobian(lambda y: drawn_gradient(game, i, y, key, 0.0), x)
+            return [curvature, pathwise, _draw_matrices(game, i, x, key)]
 
         return game.map(of_player)
 
@@ -202,4 +203,4 @@ def certify(game: Game, *, key: Any = None, points: int = 32, samples: int = 204
     game = ready(game, "certify")
     checks.require(size(game.x0) <= LARGEST_DENSE, "the joint action's size", f"at most {LARGEST_DENSE}", size(game.x0))
     options = {"points": checks.count(points, "points"), "samples": checks.count(samples, "samples")}
-    return _certify(game, sampling_key(key), **options)
+    return _certify(game, keys.fixed_or(key), **options)

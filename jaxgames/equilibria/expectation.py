@@ -11,9 +11,10 @@ import numpy as np
 
 from jaxgames.equilibria.noise import Noise, explicit_noise
 from jaxgames.problem import keys
-from jaxgames.problem.distributions import ScoreFunction
+from jaxgames.problem.distributions import BlackBox, ScoreFunction
 from jaxgames.problem.game import Game
 from jaxgames.problem.players import size
+from jaxgames.problem.prepare import prepare
 from jaxgames.tracing.degree import degree
 from jaxgames.tracing.traced import trace
 
@@ -143,3 +144,18 @@ class Expectation:
         """The gradient of Σ L_i in the joint action."""
         # A gradient of the sum is O(N); a sum of joint gradients is O(N²).
         return jax.grad(lambda y: self.game.map_numbers(lambda i: self.loss(i, y, group)).sum())(x)
+
+
+def standing(game: Game, purpose: str, *, derivative: bool = True) -> Game:
+    """The prepared game, if `purpose` makes sense for it."""
+    game = prepare(game)
+    if game.dynamics is not None:
+        raise ValueError(
+            f"{purpose} needs a game that stands still, got one with dynamics; use game.replace(dynamics=None)"
+        )
+    if derivative and game.has_distribution(BlackBox):
+        raise ValueError(
+            f"{purpose} needs the derivative of the distribution, got a BlackBox; state it as Reparameterized, "
+            "LocationFamily or ScoreFunction, or learn with derivative_free, adaptive_gradient or certainty_equivalent"
+        )
+    return game

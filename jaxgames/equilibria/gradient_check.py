@@ -1,18 +1,21 @@
 """Compare the stochastic gradient w with differences of the expected loss."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgames.equilibria.expectation import SAMPLES, standing
 from jaxgames.equilibria.moments import drawn_gradient, trial_points
-from jaxgames.equilibria.points import ready, sampling_key
+from jaxgames.equilibria.switches import has_switch
 from jaxgames.problem import checks, keys
+from jaxgames.problem.distributions import BlackBox
 from jaxgames.problem.game import Game
 from jaxgames.problem.players import add_scaled, subtract, vector, with_player
 from jaxgames.tracing.node import Node
-from jaxgames.tracing.traced import compiled
+from jaxgames.tracing.traced import CACHE_SIZE, compiled, is_traced, shape_of
 
 _SEGMENTS, _GROUPS, _STANDARD_ERRORS = 8, 64, 6
 
@@ -76,21 +79,47 @@ def _compare(game: Game, key: jax.Array, *, per_group: int) -> GradientCheck:
     return GradientCheck(*jnp.moveaxis(jax.lax.map(segment, ends), -1, 0))
 
 
-def check_gradients(game: Game, key: Any = None, *, samples: int = 2**14, check: bool = True) -> GradientCheck:
+def check_gradients(game: Game, key: Any = None, *, samples: int = SAMPLES, check: bool = True) -> GradientCheck:
     """Test that w is an unbiased gradient of the expected loss, and raise ValueError if it is not.
 
     Catches a `Reparameterized` sampler that is only partly differentiable, such as x * bernoulli(p(x)), and a
     `log_prob` that does not match its `sample`. More `samples` find smaller errors. `check=False` only reports.
     """
     per_group = max(2, checks.count(samples, "samples") // _GROUPS)
-    found = _compare(ready(game, "check_gradients"), sampling_key(key), per_group=per_group)
+    found = _compare(standing(game, "check_gradients"), keys.fixed_or(key), per_group=per_group)
     if check and not found.passed:
-        excess = np.nan_to_num(np.abs(found.difference - found.predicted) - found.tolerance, nan=np.inf)
-        worst = np.unravel_index(np.argmax(excess), excess.shape)
-        raise ValueError(
-            f"w is not the gradient of player {worst[1]}'s expected loss: over a short move the loss changes by "
-            f"{found.difference[worst]:.4g}, but w predicts {found.predicted[worst]:.4g} "
-            f"± {found.tolerance[worst]:.2g}. A sampler with a discrete part needs jg.ScoreFunction, "
-            "with a log_prob that matches it."
-        )
+        raise ValueError(_mismatch(found))
     return found
+
+
+def _mismatch(found: GradientCheck) -> str:
+    excess = np.nan_to_num(np.abs(found.difference - found.predicted) - found.tolerance, nan=0)
+    worst = np.unravel_index(np.argmax(excess), excess.shape)
+    return (
+        f"w is not the gradient of player {worst[1]}'s expected loss: over a short move the loss changes by "
+        f"{found.difference[worst]:.4g}, but w predicts {found.predicted[worst]:.4g} ± {found.tolerance[worst]:.2g}. "
+        "Autodiff misses a jump in the loss or the sampler: make the outcome part of z and use jg.ScoreFunction, with "
+        "a log_prob that matches the sampler, or use derivative_free."
+    )
+
+
+@functools.lru_cache(CACHE_SIZE)
+def _suspicion(structure: Any, shapes: tuple[Any, ...]) -> list[bool]:
+    """Whether games of this structure may have a jump; cleared once one of them has passed the test."""
+    found = list[bool]()
+    jax.eval_shape(lambda game: found.append(has_switch(game, in_gradient=False)), structure.unflatten(shapes))
+    return found
+
+
+def refuse_jumps(game: Game) -> None:
+    """Run `check_gradients` unasked where the program of a prepared game shows that w might be biased."""
+    if not game.has_data or game.has_distribution(BlackBox) or is_traced(game):
+        return
+    leaves, structure = jax.tree.flatten(game)
+    suspicion = _suspicion(structure, tuple(map(shape_of, leaves)))
+    if suspicion[0]:
+        with jax.core.eval_context():
+            found = jax.device_get(_compare(game, keys.fixed_or(None), per_group=SAMPLES // _GROUPS))
+        if np.any(np.abs(found.difference - found.predicted) > found.tolerance):
+            raise ValueError(_mismatch(found))
+        suspicion[0] = False

@@ -27,7 +27,7 @@ class Noise(NamedTuple):
 
 
 def _is_source(op: Op) -> bool:
-    return is_jit(op) and op.params["name"] in _NORMAL + _INTEGER
+    return op.is_from_library and op.params["name"] in _NORMAL + _INTEGER
 
 
 def _evaluate_now(graph: Graph, *arguments: Any) -> list[Any] | None:

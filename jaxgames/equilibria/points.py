@@ -8,14 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgames.equilibria.curvature import is_minimum
-from jaxgames.equilibria.expectation import GROUPS, SAMPLES, Expectation
+from jaxgames.equilibria.expectation import GROUPS, SAMPLES, Expectation, standing
+from jaxgames.equilibria.gradient_check import refuse_jumps
 from jaxgames.equilibria.inequality import Inequality, flattened, joint_blocks
 from jaxgames.equilibria.newton import MOST_STEPS, find_root, sampling_error
+from jaxgames.equilibria.switches import has_switch, with_secant_slopes
 from jaxgames.problem import checks, keys
-from jaxgames.problem.distributions import BlackBox, ScoreFunction
+from jaxgames.problem.distributions import ScoreFunction
 from jaxgames.problem.game import Game
+from jaxgames.problem.inspection import refuse_derivative
 from jaxgames.problem.players import is_tuple, player, size, squared_norm, unvector, vector, with_player
-from jaxgames.problem.prepare import prepare
 from jaxgames.tracing.node import Node
 from jaxgames.tracing.traced import compiled, is_traced
 
@@ -45,23 +47,11 @@ class EquilibriumError(RuntimeError):
     """The solver found no point of the kind that was asked for."""
 
 
-def ready(game: Game, purpose: str, *, derivative: bool = True) -> Game:
-    """The prepared game, if `purpose` makes sense for it."""
-    game = prepare(game)
-    if game.dynamics is not None:
-        raise ValueError(
-            f"{purpose} needs a game that stands still, got one with dynamics; use game.replace(dynamics=None)"
-        )
-    if derivative and game.has_distribution(BlackBox):
-        raise ValueError(
-            f"{purpose} needs the derivative of the distribution, got a BlackBox; state it as Reparameterized, "
-            "LocationFamily or ScoreFunction, or learn with derivative_free, adaptive_gradient or certainty_equivalent"
-        )
+def ready(game: Game, purpose: str) -> Game:
+    """The prepared game, if its expected gradient can be computed."""
+    game = standing(game, purpose)
+    refuse_jumps(game)
     return game
-
-
-def sampling_key(key: Any) -> jax.Array:
-    return jax.random.key(0, impl=keys.FAST) if key is None else keys.as_key(key)
 
 
 def player_batch(game: Game) -> int:
@@ -78,12 +68,16 @@ def find_stationary(
         return jax.lax.map(lambda group: vector(field(x, group)), jnp.arange(GROUPS, dtype=jnp.int32))
 
     def jumps(x: Any) -> jax.Array:
-        # Discrete draws make the sampled field a staircase, with steps far below its sampling error.
+        # Discrete draws and kinks make the sampled field a staircase, with steps far below its sampling error.
         return 0.2 * by_group(x).std(0) / GROUPS**0.5
 
-    slack = jumps if expectation.game.has_distribution(ScoreFunction) else None
-    problem = Inequality.of(lambda x: field(x, None), project, start, blocks, slack)
+    problem = Inequality.of(lambda x: field(x, None), project, start, blocks)
+    kinked = not expectation.exact and has_switch(expectation.game, in_gradient=True)
+    if kinked or expectation.game.has_distribution(ScoreFunction):
+        whole = with_secant_slopes(lambda x: field(x, None)) if kinked else lambda x: field(x, None)
+        problem = Inequality.of(whole, project, start, blocks, jumps)
     root = find_root(problem, vector(start), False)
+    root = root._replace(x=refuse_derivative(root.x)) if kinked else root
     found, step = (unvector(jax.lax.stop_gradient(part), start) for part in (root.x, root.step))
     stderr = jnp.zeros_like(root.x)
     if not expectation.exact:
@@ -124,7 +118,7 @@ def minimize(
 def equilibrium(game: Game, key: jax.Array, *, target: Any, samples: int) -> Equilibrium:
     """Where no player wants to move. `target` says for all players, or for each, whether it takes its data as given."""
     if is_tuple(target) and game.alike:
-        game = game.replace(unrolled=True)
+        game = game.unchecked(unrolled=True)
     expectation = Expectation(game, key, samples)
 
     def gradient(i: Any, own_x: Any, x: Any, group: Any = None) -> Any:
@@ -182,7 +176,7 @@ def checked(found: Equilibrium, what: str, check: bool) -> Equilibrium:
 
 
 def _find(function: Any, what: str, game: Game, key: Any, samples: int, check: bool, **options: Any) -> Equilibrium:
-    arguments = ready(game, f"the {what}"), sampling_key(key)
+    arguments = ready(game, f"the {what}"), keys.fixed_or(key)
     return checked(compiled(function)(*arguments, samples=checks.count(samples, "samples"), **options), what, check)
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgames.equilibria.expectation import SAMPLES, Expectation
+from jaxgames.equilibria.expectation import SAMPLES, Expectation, standing
 from jaxgames.equilibria.points import (
     Equilibrium,
     EquilibriumError,
@@ -15,18 +15,17 @@ from jaxgames.equilibria.points import (
     nash,
     player_batch,
     ready,
-    sampling_key,
     social_optimum,
 )
-from jaxgames.problem import checks
+from jaxgames.problem import checks, keys
 from jaxgames.problem.game import Game
 from jaxgames.problem.players import player, size, vector, with_player
 from jaxgames.tracing.traced import compiled, is_traced
 
 
 def _arguments(game: Game, purpose: str, x: Any, key: Any, derivative: bool = True) -> tuple[Game, Any, jax.Array]:
-    game = ready(game, purpose, derivative=derivative)
-    return game, game.as_action(x.x if isinstance(x, Equilibrium) else x, "x"), sampling_key(key)
+    game = ready(game, purpose) if derivative else standing(game, purpose, derivative=False)
+    return game, game.as_action(x.x if isinstance(x, Equilibrium) else x, "x"), keys.fixed_or(key)
 
 
 @compiled
@@ -50,7 +49,7 @@ def _respond(game: Game, expectation: Expectation, i: Any, x: Any) -> Equilibriu
 
         # A constraint that the others break only by rounding must not leave this player without any choice.
         rounding = 1000 * jnp.finfo(game.dtype).eps * (1 + jnp.abs(jax.jvp(g, [x], [x])[1]))
-        return g(with_player(x, i, action)) - jax.lax.stop_gradient(jnp.clip(g(x), 0, rounding))
+        return g(with_player(x, i, action)) - jax.lax.stop_gradient(jnp.where((g(x) > 0) & (g(x) <= rounding), g(x), 0))
 
     def gradient(action: Any, group: Any) -> Any:
         return expectation.gradient(i, with_player(x, i, action), group=group)
@@ -68,10 +67,10 @@ def _best_response(game: Game, x: Any, key: jax.Array, *index: Any, i: int | Non
 
 def best_response(game: Game, i: int, x: Any, *, key: Any = None, samples: int = SAMPLES) -> Any:
     """Player i's action with the least expected loss when the others keep theirs in `x`."""
+    i = i if is_traced(i) else checks.count(i, "i", 0)
     game, x, key = _arguments(game, "best_response", x, key)
     original, samples = game.unconstrained(), checks.count(samples, "samples")
     if not is_traced(i):
-        i = checks.count(i, "i", 0)
         checks.require(i < original.players, "i", f"below the number of players, {original.players}", i)
     if original.alike and not original.unrolled:
         found = _best_response(game, x, key, jnp.int32(i), i=None, samples=samples)
@@ -95,7 +94,10 @@ def _exploitability(game: Game, x: Any, key: jax.Array, *, samples: int) -> jax.
 
 
 def exploitability(game: Game, x: Any, *, key: Any = None, samples: int = SAMPLES) -> jax.Array:
-    """How much each player lowers its expected loss by a best response to `x`; infinite if there is no limit."""
+    """How much each player lowers its expected loss by a best response to `x`; infinite if there is no limit.
+
+    At an infeasible `x` it can be negative.
+    """
     gains = _exploitability(*_arguments(game, "exploitability", x, key), samples=checks.count(samples, "samples"))
     if not is_traced(gains) and np.isnan(gains).any():
         raise EquilibriumError(

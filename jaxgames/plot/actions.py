@@ -3,14 +3,15 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from matplotlib.axes import Axes
 
 from jaxgames.equilibria.expectation import Expectation
-from jaxgames.equilibria.points import nash, ready, sampling_key
+from jaxgames.equilibria.points import nash, ready
 from jaxgames.games.rideshare import revenue_change
 from jaxgames.plot import style
-from jaxgames.problem import checks
+from jaxgames.problem import checks, keys
 from jaxgames.problem.game import Game
 from jaxgames.problem.players import size, unvector, vector
 from jaxgames.results.run import Run
@@ -21,7 +22,7 @@ _ARROWS = 21
 
 @compiled
 def _field(game: Game, points: Any) -> jax.Array:
-    expectation = Expectation(game, sampling_key(None), 1024)
+    expectation = Expectation(game, keys.fixed_or(None), 1024)
 
     def at(point: jax.Array) -> jax.Array:
         return vector(game.map_actions(lambda i: expectation.gradient(i, unvector(point, game.x0))))
@@ -56,7 +57,7 @@ def trajectories(game: Game, runs: Any, *, ax: Axes | None = None, coordinates: 
     game, ax = ready(game, "trajectories"), style.axes(ax, (5.2, 4.6))
     paths = {name: _path(game, run) for name, run in style.named(runs).items()}
     owners = np.asarray(
-        vector(game.map_actions(lambda i, own: jax.tree.map(lambda leaf: 0 * leaf + i, own), game.x0)), int
+        vector(game.map_actions(lambda i, own: jax.tree.map(lambda leaf: jnp.full(leaf.shape, i), own), game.x0)), int
     )
     pair = list(coordinates or (0, int(np.argmax(owners == 1)) or 1))
     checks.require(

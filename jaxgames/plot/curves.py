@@ -12,7 +12,7 @@ from jaxgames.problem import checks
 from jaxgames.results.run import Run
 from jaxgames.results.sweep import Sweep
 
-MOST_CURVES, MOST_LABELS = 256, 8
+MOST_CURVES, MOST_LABELS = 256, 18
 
 
 class _Curve(NamedTuple):

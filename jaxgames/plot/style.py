@@ -33,7 +33,8 @@ def spoken(name: str) -> str:
 def metric_label(metric: str, references: set[Any]) -> str:
     if metric == "squared_distance" and len(references) == 1 and (point := _POINTS.get(*references)):
         return f"squared distance to {point}"
-    return spoken(metric)
+    several = len(references - {None}) > 1 or any(" and " in str(reference) for reference in references)
+    return spoken(metric) + " to each method's own target" * (several and metric == "squared_distance")
 
 
 def colors(count: int) -> list[Any]:
@@ -49,8 +50,11 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, str]]) -> None:
     earlier = ax.get_legend()
     kept = list(zip(earlier.legend_handles, (t.get_text() for t in earlier.texts), strict=True)) if earlier else []
     if shown := kept + [(handle, label) for handle, label in entries if label]:
+        beside: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
         handles, labels = zip(*shown, strict=True)
-        ax.legend(handles, labels, fontsize="small", framealpha=0.85, edgecolor="none")
+        ax.legend(
+            handles, labels, fontsize="small", framealpha=0.85, edgecolor="none", **(beside if len(shown) > 8 else {})
+        )
 
 
 def cell_label(name: str, cell: Mapping[str, Any]) -> str:

@@ -32,7 +32,8 @@ def final_error(
     results, lines = style.named(results), []
     for name, result in results.items():
         mean = _last(result, metric)
-        checks.require(len(result.axes) > 0, "the sweep", "one with a grid", "one cell")
+        if not result.axes:
+            raise ValueError("final_error needs a sweep over a grid, got a single cell; use convergence for that")
         axis = axis or ("step_size" if "step_size" in result.axes else result.axes[0])
         checks.one_of(axis, "axis", result.axes)
         others = [other for other in result.axes if other != axis]

@@ -20,7 +20,7 @@ def describe(value: Any) -> str:
             return f"an array of shape {value.shape}"
         return " ".join(str(value).split())
     text = repr(value)
-    return text if len(text) <= 60 else f"a {type(value).__name__}"
+    return text if len(text) <= 60 else f"a value of type {type(value).__name__}"
 
 
 def shapes(tree: Any) -> Any:

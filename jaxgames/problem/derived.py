@@ -30,7 +30,7 @@ def static_game(game: Game, y: Any) -> Game:
 
     each = tuple(frozen(setting(game.distribution, i)) for i in game.distinct_players)
     origin = game.origin and game.origin.replace(game=static_game(game.unconstrained(), game.players_only(y)))
-    return game.replace(distribution=each[0] if game.alike else each, observation_shapes=None, origin=origin)
+    return game.unchecked(distribution=each[0] if game.alike else each, observation_shapes=None, origin=origin)
 
 
 def with_shared_constraints(game: Game, g: Callable[[Any, Any], Any]) -> Game:
@@ -77,5 +77,4 @@ def with_shared_constraints(game: Game, g: Callable[[Any, Any], Any]) -> Game:
         feasible=(*map(game.set_of, range(players)), Box(0, np.inf)),
         params=game.params,
         dynamics=game.dynamics and dynamics,
-        origin=Origin(game.replace(params=None), constraint),
-    )
+    ).unchecked(origin=Origin(game.unchecked(params=None), constraint))

@@ -30,10 +30,6 @@ from jaxgames.tracing.rows import gradient_row
 from jaxgames.tracing.traced import is_float, shape_of
 
 
-def _internal() -> Any:
-    return dataclasses.field(default=None, repr=False, kw_only=True)
-
-
 class Origin(Node):
     """What `with_shared_constraints` was given. The game's `params` are those of the game that holds this."""
 
@@ -65,15 +61,16 @@ class Game(Node):
     params: Any = None
     dynamics: Any = None
     # Set by `with_shared_constraints`.
-    origin: Any = _internal()
+    origin: Any = dataclasses.field(default=None, repr=False, init=False)
     # Set by `prepare`: the shapes of one observation of each distinct player.
-    observation_shapes: Any = _internal()
+    observation_shapes: Any = dataclasses.field(default=None, repr=False, init=False)
     # Set by `prepare` when alike players' functions need `i` as a Python int.
-    unrolled: Any = _internal()
+    unrolled: Any = dataclasses.field(default=None, repr=False, init=False)
     # The players that the algorithm moves, when it does not move all.
-    controlled: Any = _internal()
+    controlled: Any = dataclasses.field(default=None, repr=False, init=False)
 
     def __post_init__(self) -> None:
+        self._set(**{name: getattr(self, name) for name in self._names})
         self._set(x0=_clean_start(self.x0), params=jax.tree.map(_clean_parameter, self.params))
         for name in ("loss", "distribution", "feasible"):
             check_player_count(getattr(self, name), name, self.players)
@@ -89,6 +86,12 @@ class Game(Node):
             checks.instance(self.set_of(i), "feasible", Set, "None or a set from jg.sets, such as Box(0, 1)")
             self.set_of(i).check_fits(self.action_shape(i))
         self.check()
+
+    def replace(self, **changes: Any) -> "Game":
+        """A copy with some of the constructor's arguments changed."""
+        if self.origin is not None and changes.keys() & {"loss", "distribution", "feasible"}:
+            raise ValueError("replace the loss, distribution or feasible set before with_shared_constraints, not after")
+        return Node.replace(self, **{"observation_shapes": None} | changes)
 
     def check(self) -> Validity:
         """Raise for a bad concrete value, and return whether the traced ones are good."""
@@ -205,7 +208,7 @@ class Game(Node):
 
     def unconstrained(self) -> "Game":
         """The game before `with_shared_constraints`, whose losses are the players' welfare."""
-        return self if self.origin is None else self.origin.game.replace(params=self.params)
+        return self if self.origin is None else self.origin.game.unchecked(params=self.params)
 
     def players_only(self, x: Any) -> Any:
         """A joint action of this game as one of `unconstrained()`."""
@@ -219,7 +222,7 @@ class Game(Node):
 
     def as_action(self, x: Any, name: str) -> Any:
         """A user's joint action, with the structure, shapes and precision of `x0`."""
-        return clean_like(x, self.x0, name, "x0")
+        return clean_like(x, self.x0, name, "x0" if self.origin is None else "x0 (the actions, then the multipliers)")
 
 
 def clean_like(value: Any, like: Any, name: str, like_name: str) -> Any:

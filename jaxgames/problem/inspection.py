@@ -1,6 +1,7 @@
 """Mistakes in a game's functions that JAX would turn into a wrong number without a word."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxgames.problem import checks
-from jaxgames.tracing.graph import Graph, Op, is_call
+from jaxgames.tracing.graph import Graph, Op, Slot, is_call
 from jaxgames.tracing.traced import CACHE_SIZE, Traced, is_float, is_traced, shape_of
 
 
@@ -16,6 +17,16 @@ def check_captured(traced: Traced, name: str) -> None:
     for array in traced.captured:
         if is_float(array) and array.ndim and not is_traced(array):
             checks.require(~np.isnan(array), f"an array that {name} reads", "free of NaN", array)
+
+
+def check_uses_key(sampler: Traced, trace_again: Callable[[], Traced]) -> None:
+    """A draw that does not come from the key is made once, while tracing, and is then the same in every step."""
+    graph = sampler.graph
+    if graph.inputs[-1] in graph.reads() or is_traced(sampler):
+        return
+    pairs = zip(sampler.captured, trace_again().captured, strict=False)
+    if "random_bits" in graph.primitives or not all(np.array_equal(a, b) for a, b in pairs if is_float(a)):
+        raise ValueError("sample must draw from its `key` argument with jax.random, got one that draws without it")
 
 
 def _index_limits(op: Op) -> list[int]:
@@ -56,6 +67,14 @@ def check_indices(traced: Traced, name: str, params: list[Any], players: range) 
     (_check_indices if arrays else _check_fixed_indices)(program, name, players, *arrays)
 
 
+def check_constant_indices(traced: Traced, name: str) -> None:
+    """`check_indices` for a function that has no player index."""
+    inputs = traced.graph.inputs[: len(traced.captured)], traced.arguments
+    index = Slot(jax.typeof(np.int32(0)))
+    graph = Graph((*inputs[0], index, *inputs[1]), traced.graph.ops, traced.graph.outputs)
+    check_indices(traced.replace(graph=graph), name, [], range(-1, 0))
+
+
 def _check_indices(program: Any, name: str, players: range, *tables: Any) -> None:
     ops, _, evaluate = _index_program(*program)
     if not ops:
@@ -67,9 +86,10 @@ def _check_indices(program: Any, name: str, players: range, *tables: Any) -> Non
         outside = np.argwhere((indices < 0) | (indices > _index_limits(op)))
         if len(outside):
             index = indices[tuple(outside[0])]
+            player = players[outside[0][0]]
             raise IndexError(
-                f"{name} indexes an array of shape {op.inputs[0].aval.shape} out of range for player "
-                f"{players[outside[0][0]]}, {f'at {index}' if index >= 0 else 'before its start'}; "
+                f"{name} indexes an array of shape {op.inputs[0].aval.shape} out of range"
+                f"{f' for player {player}' * (player >= 0)}, {f'at {index}' if index >= 0 else 'before its start'}; "
                 "to wrap around write (i + 1) % players, and to stop at the end use jnp.minimum"
             )
 
@@ -129,5 +149,6 @@ def _refuse(primals: Any, tangents: Any) -> NoReturn:
     raise TypeError(
         "cannot differentiate through draws that are not differentiable (a ScoreFunction, a BlackBox, or a discrete "
         "draw in a sampler): the result would miss how the distribution moves. Differentiate jg.nash or "
-        "jg.expected_loss of a ScoreFunction game instead"
+        "jg.expected_loss of a ScoreFunction game instead. A sampled equilibrium of a loss with a kink (min, max, abs) "
+        "has no usable derivative either; smooth the kink, for instance with softplus"
     )

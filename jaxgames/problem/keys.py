@@ -55,3 +55,8 @@ def key_shape() -> jax.ShapeDtypeStruct:
 
 def is_key(value: Any) -> bool:
     return hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def fixed_or(key: Any) -> jax.Array:
+    """The user's key, or for None a fixed one."""
+    return jax.random.key(0, impl=FAST) if key is None else as_key(key)

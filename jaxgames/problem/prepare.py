@@ -14,7 +14,7 @@ from jaxgames.problem.location import LocationFamily
 from jaxgames.problem.players import PerPlayer, is_tuple, setting
 from jaxgames.problem.sets import Projection
 from jaxgames.tracing.node import Node, dynamic_leaves, with_dynamic_leaves
-from jaxgames.tracing.traced import Traced, is_float, shape_of, trace
+from jaxgames.tracing.traced import Traced, is_float, shape_of, trace_uncached
 
 # Beyond this, tracing each of the alike players on its own would take too long to do unasked.
 MOST_UNROLLED = 64
@@ -75,9 +75,9 @@ def cast(tree: Any, dtype: np.dtype) -> Any:
 def _trace_drawing(function: Callable[..., Any], *arguments: Any) -> Traced:
     """Trace a function whose last argument is a key, with the fast generator if all its draws accept that."""
     try:
-        return trace(function, *arguments)
+        return trace_uncached(function, *arguments)
     except NotImplementedError:
-        return trace(lambda *given: function(*given[:-1], keys.convert(given[-1], keys.DEFAULT)), *arguments)
+        return trace_uncached(lambda *given: function(*given[:-1], keys.convert(given[-1], keys.DEFAULT)), *arguments)
 
 
 class Preparer:
@@ -95,7 +95,7 @@ class Preparer:
         game = cast(game, game.dtype)
         game.check()
         if game.origin is not None:
-            game = game.replace(origin=self._origin(game))
+            game = game.unchecked(origin=self._origin(game))
         try:
             return self._traced(game, observation_shapes)
         except _NEEDS_CONCRETE as error:
@@ -107,7 +107,7 @@ class Preparer:
                     "`if i == 0` and jnp.asarray(table)[i] for a list or NumPy array, or make x0 a tuple."
                 )
                 raise
-        return self._traced(game.replace(unrolled=True), observation_shapes)
+        return self._traced(game.unchecked(unrolled=True), observation_shapes)
 
     def _origin(self, game: Game) -> Origin:
         original = self(game.unconstrained())
@@ -115,8 +115,8 @@ class Preparer:
         def constraint(leaves: Any, x: Any) -> Any:
             return game.origin.constraint(with_dynamic_leaves(game.params, leaves), x).astype(game.dtype)
 
-        traced = trace(constraint, dynamic_leaves(game.params), original.x0)
-        return Origin(original.replace(params=None), Constraint(traced))
+        traced = trace_uncached(constraint, dynamic_leaves(game.params), original.x0)
+        return Origin(original.unchecked(params=None), Constraint(traced))
 
     def _traced(self, game: Game, observation_shapes: tuple[Any, ...] | None) -> Game:
         def each(value: Any, prepare_one: Callable[[Any, range], Any]) -> Any:
@@ -124,7 +124,7 @@ class Preparer:
                 return tuple(prepare_one(entry, range(i, i + 1)) for i, entry in enumerate(value))
             return prepare_one(value, game.distinct_players)
 
-        game = game.replace(distribution=each(game.distribution, lambda one, who: self._sampler(game, one, who)))
+        game = game.unchecked(distribution=each(game.distribution, lambda one, who: self._sampler(game, one, who)))
         seen = observation_shapes or tuple(_observation_shape(game, i) for i in game.distinct_players)
 
         def scalar_function(function: Any, name: str, players: range) -> PlayerFunction:
@@ -134,12 +134,12 @@ class Preparer:
         def with_density(distribution: Any, players: range) -> Any:
             if not isinstance(distribution, ScoreFunction):
                 return distribution
-            return distribution.replace(log_prob=scalar_function(distribution.log_prob, "log_prob", players))
+            return distribution.unchecked(log_prob=scalar_function(distribution.log_prob, "log_prob", players))
 
         feasible = game.feasible
         if isinstance(feasible, Projection) and not game.alike:
             feasible = (feasible,) * game.players
-        return game.replace(
+        return game.unchecked(
             loss=each(game.loss, lambda loss, players: scalar_function(loss, "loss", players)),
             distribution=each(game.distribution, with_density),
             feasible=each(feasible, lambda one, players: _traced_set(game, one, players[0])),
@@ -153,7 +153,7 @@ class Preparer:
         traces = [self._trace(game, distribution.sample, "sample", i, keys.key_shape()) for i in players]
         smooth = isinstance(distribution, Reparameterized)
         steps = [inspection.step_inputs(traced, len(jax.tree.leaves(game.x0)), smooth) for traced in traces]
-        return distribution.replace(sample=PlayerFunction(tuple(traces), tuple(steps)))
+        return distribution.unchecked(sample=PlayerFunction(tuple(traces), tuple(steps)))
 
     def _trace(self, game: Game, function: Any, name: str, i: int, last: Any, scalar: bool = False) -> Traced:
         shared = game.alike and not game.unrolled
@@ -168,11 +168,13 @@ class Preparer:
         identity = id(function), shared, i, structure, *layout
         if identity not in self._seen:
             try:
-                traced = (trace if scalar else _trace_drawing)(call, *arguments)
+                traced = (trace_uncached if scalar else _trace_drawing)(call, *arguments)
             except Exception as error:
                 error.add_note(f"Raised by the game's {name}(params, i, x, {'z' if scalar else 'key'}) for player {i}.")
                 raise
             inspection.check_captured(traced, name)
+            if not scalar:
+                inspection.check_uses_key(traced, lambda: _trace_drawing(call, *arguments))
             # The function and params are kept so that their ids stay theirs.
             self._seen[identity] = traced, (function, game.params)
         traced = self._seen[identity][0]
@@ -211,11 +213,11 @@ def _traced_set(game: Game, feasible: Any, i: int) -> Any:
     if not isinstance(feasible, Projection):
         return feasible
     action = game.action_shape(i)
-    traced = trace(lambda own: _as_arrays(feasible.function(own), game.dtype), action)
+    traced = trace_uncached(lambda own: _as_arrays(feasible.function(own), game.dtype), action)
     if traced.out_shapes != action:
         expected, got = checks.shapes(action), checks.shapes(traced.out_shapes)
         raise ValueError(f"Projection's function must return one player's action, of shape {expected}, got {got}")
-    return feasible.replace(function=traced)
+    return feasible.unchecked(function=traced)
 
 
 def _traced_dynamics(game: Game) -> Dynamics:
@@ -235,4 +237,6 @@ def _traced_dynamics(game: Game) -> Dynamics:
         return result
 
     step = shape_of(np.zeros((), game.dtype))
-    return Dynamics(_trace_drawing(call, dynamic_leaves(game.params), game.x0, step, keys.key_shape()))
+    traced = _trace_drawing(call, dynamic_leaves(game.params), game.x0, step, keys.key_shape())
+    inspection.check_constant_indices(traced, "dynamics")
+    return Dynamics(traced)

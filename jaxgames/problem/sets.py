@@ -116,7 +116,7 @@ class Box(Set):
 
     def shrunk(self, margin: Any) -> "Box":
         lower = jax.tree.map(lambda bound: bound + margin, self.lower)
-        return self.replace(lower=lower, upper=jax.tree.map(lambda bound: bound - margin, self.upper))
+        return self.unchecked(lower=lower, upper=jax.tree.map(lambda bound: bound - margin, self.upper))
 
     def inradius(self) -> Any:
         return checks.numpy_for(self).array([(upper - lower).min() / 2 for lower, upper in self._bounds()]).min()
@@ -155,7 +155,7 @@ class Ball(Set):
         return jax.tree.map(lambda edge, inside: jnp.where(outside, edge, inside), boundary, action)
 
     def shrunk(self, margin: Any) -> "Ball":
-        return self.replace(radius=self.radius - margin)
+        return self.unchecked(radius=self.radius - margin)
 
     def inradius(self) -> Any:
         return self.radius

@@ -17,6 +17,10 @@ class Status(enum.IntEnum):
     DIVERGED = 1
     INVALID = 2
 
+    @classmethod
+    def _missing_(cls, value: Any) -> "Status | None":
+        return cls(value.item()) if getattr(value, "shape", None) == () else None
+
 
 class RunState(Node):
     """All that a run needs to go on. The algorithm's own attributes, such as `estimate`, can be read from it too.

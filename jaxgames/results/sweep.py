@@ -38,7 +38,7 @@ class Sweep:
     @property
     def axes(self) -> tuple[str, ...]:
         """The names of the grid that have not been selected away."""
-        return tuple(map(str, self._cells["row"].dims))
+        return tuple(map(str, self._cells["x row"].dims))
 
     @property
     def along(self) -> str:
@@ -48,7 +48,7 @@ class Sweep:
     @property
     def status(self) -> xr.DataArray:
         """The `Status` of each run, with dims (grid names…, "seed")."""
-        return self._cells["status"]
+        return self._cells["run status"].rename("status")
 
     @property
     def diverged(self) -> xr.DataArray:
@@ -63,7 +63,7 @@ class Sweep:
     @property
     def reference_error(self) -> xr.DataArray:
         """The expected squared sampling error of each cell's reference: the floor of its curve. Zero if exact."""
-        return self._cells["reference_error"]
+        return self._cells["reference error"]
 
     @property
     def runs(self) -> xr.Dataset:
@@ -75,7 +75,7 @@ class Sweep:
     @functools.cached_property
     def x(self) -> Any:
         """The final joint actions, with the structure of `x0` and (grid…, seed) as the first axes."""
-        blocks, rows = self._cells["block"].values, self._cells["row"].values
+        blocks, rows = self._cells["x block"].values, self._cells["x row"].values
         used = [self._actions[block] for block in np.unique(blocks)]
         if len({str(jax.tree.map(lambda leaf: leaf.shape[2:], actions)) for actions in used}) > 1:
             raise ValueError(f"x has different shapes in different cells; first select among {self.axes} with sel")

@@ -61,12 +61,13 @@ def assemble(
     sound = over_grid([ledger.answer[-1] for ledger in ledgers])
     status = np.where(sound, np.int8(Status.OK), np.int8(Status.DIVERGED))
     rows = over_grid([np.stack(np.broadcast_arrays(k, np.arange(len(g.cells))), 1) for k, g in enumerate(groups)])
+    # With spaces, these cannot collide with a name of the grid.
     cells = xr.Dataset(
         {
-            "status": ((*names, "seed"), status),
-            "reference_error": (names, reference_error.reshape(grid.shape)),
-            "block": (names, rows[..., 0]),
-            "row": (names, rows[..., 1]),
+            "run status": ((*names, "seed"), status),
+            "reference error": (names, reference_error.reshape(grid.shape)),
+            "x block": (names, rows[..., 0]),
+            "x row": (names, rows[..., 1]),
         },
         grid_coords | {"seed": np.arange(seeds)},
     )

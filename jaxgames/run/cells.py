@@ -15,7 +15,8 @@ from jaxgames.run import references, stepping
 from jaxgames.run.budget import Budget
 from jaxgames.run.grid import Grid, parameters
 from jaxgames.run.program import Code, program_of
-from jaxgames.run.seeds import Flat, over_seeds
+from jaxgames.run.seeds import Flat, arrays_for, on_host, over_seeds
+from jaxgames.tracing.fingerprint import array_digest
 
 Position = tuple[int, ...]
 
@@ -33,11 +34,15 @@ class Cell(NamedTuple):
         return [part.at(seed) for part in self]
 
 
-def _across_cells(per_cell: tuple[np.ndarray, ...], by_seed: bool) -> np.ndarray:
-    first = per_cell[0]
-    same = all(value is first or np.array_equal(value, first) for value in per_cell)
-    values = first[None] if same else np.stack(per_cell)
-    return np.moveaxis(values if by_seed else values[:, None], (0, 1), (-2, -1))
+def _equal(a: Any, b: Any) -> bool:
+    return a is b or bool((a == b).all()) or array_digest(a) == array_digest(b)
+
+
+def _across_cells(per_cell: tuple[Any, ...], by_seed: bool) -> Any:
+    first, xp = per_cell[0], arrays_for(per_cell[0])
+    values = first[None] if all(_equal(value, first) for value in per_cell) else xp.stack(per_cell)
+    values = values if by_seed else values[:, None]
+    return xp.transpose(values, (*range(2, values.ndim), 0, 1))
 
 
 class Group(NamedTuple):
@@ -56,16 +61,27 @@ class Cells:
 
     def __init__(self, game: Any, algorithm: Any, grid: Grid, key: jax.Array, seeds: int) -> None:
         self.grid, self.key, self.seeds = grid, key, seeds
-        self._make_game, self._make_algorithm, self._prepare = game, algorithm, Preparer()
+        self._make_game, self._make_algorithm = game, algorithm
+        self._prepare: Callable[[Any], Any] = Preparer()
         self._random, self._sees_game = "key" in parameters(game), "game" in parameters(algorithm)
         self.positions = list(grid.cells())
         self._raw_game, self._game = functools.cache(self._raw_game_at), functools.cache(self._game_at)
         self._algorithm = functools.cache(self._algorithm_at)
         self.games = [self._game(at) for at, _ in self.positions]
+        if not self._random and self.positions[0][0] != self.positions[-1][0] and self._last_trace_is_stale():
+            self._prepare = prepare
+            self._raw_game.cache_clear()
+            self._game.cache_clear()
+            self.games = [self._game(at) for at, _ in self.positions]
         self.algorithms = [
             self._algorithm(own, at if self._sees_game else None, game[1].dtype)
             for (at, own), game in zip(self.positions, self.games, strict=True)
         ]
+
+    def _last_trace_is_stale(self) -> bool:
+        """Games share the trace of a function, which is wrong if the game function changed a global that it reads."""
+        shared, fresh = self.games[-1][0], Flat.of(prepare(self._raw_game(self.positions[-1][0])))
+        return shared.structure != fresh.structure or not all(map(_equal, shared.leaves, fresh.leaves))
 
     @contextlib.contextmanager
     def _naming(self, names: list[str], position: Position) -> Iterator[None]:
@@ -164,7 +180,7 @@ def make_groups(cells: list[Cell], metrics: stepping.Metrics, budget: Budget) ->
             code, captured = program_of(game, algorithm, reference, metrics)
             by_seed = (False,) * len(captured) + sum((part.by_seed for part in cell), ())
             kind = jax.tree.structure(code), by_seed, jax.tree.structure(game.x0)
-            programs[layout] = members.setdefault(kind, []), list(map(np.asarray, captured))
+            programs[layout] = members.setdefault(kind, []), list(map(on_host, captured))
         group, captured = programs[layout]
         group.append((number, [*captured, *(leaf for part in cell for leaf in part.leaves)]))
 

@@ -47,7 +47,7 @@ def identify(
     programs = []
     for group in groups:
         cell = cells[group.cells[0]]
-        if options["metrics"] or not is_self_contained(cell.algorithm.at(0)):
+        if options["metrics"] or not is_self_contained(cell.at(0)[:2]):
             captured = group.numbers[: len(group.numbers) - sum(len(part.leaves) for part in cell)]
             programs.append([repr(group.code), *map(array_digest, captured)])
     things = {

@@ -48,8 +48,9 @@ class Worker:
             for axis, span, width in ((-2, tile.cells, self.shape.cells), (-1, tile.seeds, self.shape.seeds)):
                 if values.shape[axis] > 1:
                     # Padding repeats the last run.
-                    values = values.take(np.minimum(np.arange(span.start, span.start + width), span.stop - 1), axis)
-            return np.ascontiguousarray(values)
+                    chosen = np.minimum(np.arange(span.start, span.start + width), span.stop - 1)
+                    values = values[..., chosen, :] if axis == -2 else values[..., chosen]
+            return values
 
         return [
             part(values) if shared is None else shared
@@ -82,7 +83,9 @@ class Worker:
             seconds = time.perf_counter() - began
             if seconds > LEG_SECONDS / 8 or last - first == self._leg_steps:
                 self._leg_steps = max(1, int((last - first) * min(64, LEG_SECONDS / seconds)))
-            made = [[np.asarray(values)[: len(due)] for values in part] for part in (leg.mean, leg.spread, leg.runs)]
+            made = [
+                [np.asarray(values)[: len(due)].copy() for values in part] for part in (leg.mean, leg.spread, leg.runs)
+            ]
             answer = list(map(np.asarray, leg.answer)) if last == self.group.steps else None
             progress = Progress(last, leg.state, (*progress.records, made) if len(due) else progress.records, answer)
             report(progress)

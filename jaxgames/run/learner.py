@@ -72,12 +72,11 @@ class Learner:
         self.players = clean_players(players, game.players)
         self._has_rivals = len(self.players) < game.players
         self._raw_game, self._key = (
-            game.replace(controlled=self.players if self._has_rivals else None),
+            game.unchecked(controlled=self.players if self._has_rivals else None),
             keys.as_key(key),
         )
         self._words = compiled(keys.run_words)(self._key)
         self._algorithm = cast(as_algorithm(algorithm), game.dtype)
-        stepping.check_compatible(game, self._algorithm)
         self._start(None)
 
     def _start(self, shapes: tuple[Any, ...] | None) -> None:
@@ -86,9 +85,11 @@ class Learner:
         self._awaits_shapes = shapes is None and not game.has_data and algorithm.uses != "loss"
         if self._awaits_shapes or algorithm.uses == "loss":
             stand_in = tuple(map(game.action_shape, game.distinct_players))
-            game = cast(game.replace(distribution=None, observation_shapes=stand_in), game.dtype)
+            game = cast(game.unchecked(distribution=None, observation_shapes=stand_in), game.dtype)
         else:
             game = prepare(game, shapes)
+            if game.distribution is not None:
+                stepping.check_compatible(game, algorithm)
             if algorithm.uses == "gradient":
                 _check_gradient_is_known(game)
         stepping.check_values(game, algorithm, 0, 1)
@@ -127,7 +128,7 @@ class Learner:
             deployed=jax.tree.map(lambda old, new: jnp.concatenate([new, old])[: len(old)], state.deployed, deployed)
         )
         following = (stage + 1) % algorithm.stages
-        asked = self._ask(state, step + (following == 0), following)
+        asked = self._ask(state, step + int(following == 0), following)
         # A state that is not sound shows as NaN in the next actions, which are fetched anyway.
         sound = stepping.answer(game, algorithm, state)[1]
         return state, jax.tree.map(lambda leaf: jnp.where(sound, leaf, jnp.nan), asked)

@@ -68,7 +68,10 @@ class Layout:
         shapes, structure = jax.tree.flatten(like)
         expected = [(*leading, *self.batch, *shape.shape) for shape in shapes]
         try:
-            leaves = [np.asarray(leaf) for leaf in structure.flatten_up_to(given)]
+            leaves = [
+                leaf.astype(float).filled(np.nan) if np.ma.is_masked(leaf) else np.asarray(leaf)
+                for leaf in structure.flatten_up_to(given)
+            ]
         except ValueError:
             leaves = None
         if leaves is None or [leaf.shape for leaf in leaves] != expected:

@@ -8,11 +8,12 @@ import numpy as np
 
 from jaxgames.algorithms.protocol import Algorithm
 from jaxgames.problem.game import Game
+from jaxgames.problem.inspection import check_constant_indices
 from jaxgames.run import stepping
 from jaxgames.run.stepping import Metrics
 from jaxgames.tracing.graph import Graph, Slot, is_call
 from jaxgames.tracing.node import Node
-from jaxgames.tracing.traced import CACHE_SIZE, Traced, shape_of, trace
+from jaxgames.tracing.traced import CACHE_SIZE, Traced, shape_of, trace, trace_uncached
 
 KEY_WORDS = jax.ShapeDtypeStruct((2,), np.uint32)
 STEP = jax.ShapeDtypeStruct((), np.int32)
@@ -87,7 +88,8 @@ def _trace_code(structure: Any, shapes: tuple[Any, ...], metrics: Metrics, captu
         def call(numbers: Any, words: jax.Array, state: Any, step: jax.Array) -> Any:
             return function(*structure.unflatten(numbers), words, state, step)
 
-        return trace(call, shapes, KEY_WORDS, state, STEP, capture_floats=capture)
+        arguments = call, shapes, KEY_WORDS, state, STEP
+        return trace_uncached(*arguments) if capture else trace(*arguments, capture_floats=False)
 
     start = traced(lambda game, algorithm, _, words, state, step: stepping.start(game, algorithm, words), None)
     state = start.out_shapes
@@ -100,6 +102,9 @@ def _trace_code(structure: Any, shapes: tuple[Any, ...], metrics: Metrics, captu
         ),
         traced(lambda game, algorithm, _, words, state, step: stepping.answer(game, algorithm, state), state),
     ]
+
+    if metrics:
+        check_constant_indices(parts[2], "a metric")
 
     def with_common_inputs(part: Traced) -> Graph:
         captured = [

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 
 from jaxgames.equilibria.expectation import SAMPLES
-from jaxgames.equilibria.points import Equilibrium, EquilibriumError, checked, equilibrium, sampling_key
-from jaxgames.problem import checks
+from jaxgames.equilibria.gradient_check import refuse_jumps
+from jaxgames.equilibria.points import Equilibrium, EquilibriumError, checked, equilibrium
+from jaxgames.problem import checks, keys
 from jaxgames.problem.distributions import BlackBox
 from jaxgames.problem.game import Game
 from jaxgames.run.solve import as_reference
@@ -35,7 +36,12 @@ def samples_for(budget: int) -> int:
 def find_reference(reference: Any, make_game: Callable[[], Game], game: Game, target: Any, samples: int) -> list[Any]:
     """The point, and its own expected squared error. Under a trace, a failure gives NaN."""
     if is_auto(reference):
-        found = jax.tree.map(_on_host, compiled(equilibrium)(game, sampling_key(None), target=target, samples=samples))
+        try:
+            refuse_jumps(game)
+        except ValueError as error:
+            error.add_note("A sweep's automatic reference needs w too; pass your own point, or reference=None.")
+            raise
+        found = jax.tree.map(_on_host, compiled(equilibrium)(game, keys.fixed_or(None), target=target, samples=samples))
         try:
             reference = checked(found, "reference point for the sweep", check=True)
         except EquilibriumError as error:

@@ -13,6 +13,15 @@ from jaxgames.tracing.traced import Traced, compiled, shape_of, trace
 _AT_ONCE = 16
 
 
+def arrays_for(leaf: Any) -> Any:
+    """NumPy, except for random keys, which it cannot hold."""
+    return jnp if keys.is_key(leaf) else np
+
+
+def on_host(leaf: Any) -> Any:
+    return leaf if keys.is_key(leaf) else np.asarray(leaf)
+
+
 class Flat(NamedTuple):
     """A pytree as NumPy leaves, of which those marked `by_seed` have the seeds on an extra first axis."""
 
@@ -25,7 +34,7 @@ class Flat(NamedTuple):
     def of(tree: Any) -> "Flat":
         leaves, structure = jax.tree.flatten(tree)
         layout = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        return Flat(structure, list(map(np.asarray, leaves)), (False,) * len(leaves), layout)
+        return Flat(structure, list(map(on_host, leaves)), (False,) * len(leaves), layout)
 
     def at(self, seed: int) -> Any:
         leaves = zip(self.leaves, self.by_seed, strict=True)
@@ -55,7 +64,9 @@ def over_seeds(function: Callable[[jax.Array], Any], key: jax.Array, seeds: int)
     by_seed = tuple(slot in random for slot in graph.outputs)
     chunks = [_of_seeds(traced, key, np.uint32(s), by_seed=by_seed) for s in range(0, seeds, _AT_ONCE)]
     leaves = [
-        np.concatenate([chunk[k] for chunk in chunks])[:seeds] if fixed is None else np.asarray(fixed)
+        arrays_for(chunks[0][k]).concatenate([chunk[k] for chunk in chunks])[:seeds]
+        if fixed is None
+        else on_host(fixed)
         for k, fixed in enumerate(_fixed_part(traced, key, by_seed=by_seed))
     ]
     layout = tuple((shape.shape, shape.dtype) for shape in (shape_of(slot.aval) for slot in graph.outputs))

@@ -13,7 +13,7 @@ from jaxgames.problem.game import Game
 from jaxgames.problem.prepare import cast, prepare
 from jaxgames.results.run import Run, RunState, Status
 from jaxgames.run import stepping
-from jaxgames.run.budget import LONGEST, make_budget
+from jaxgames.run.budget import make_budget
 from jaxgames.run.loop import Loop
 from jaxgames.run.program import Code, program_of
 from jaxgames.tracing.traced import compiled, is_traced, shape_of
@@ -76,10 +76,11 @@ def solve(
         observations: instead, how many observations each player may use.
         record: k records after 0, k, 2k, … and the last step or observation of this call; a sequence names the
             points. The default is about 200, spaced for a log axis.
-        reference: a joint action or `Equilibrium`; records "squared_distance" to it.
+        reference: a joint action, an `Equilibrium` or a function of the game; records "squared_distance" to it.
         metrics: `{"name": f}` records the array `f(game, at)`; see `At`.
         state: `run.state` of an earlier run. With the same key, the result is that of one longer run.
     """
+    reference = reference(game) if callable(reference) else reference
     game, key = prepare(game), keys.as_key(key)
     algorithm = cast(as_algorithm(algorithm), game.dtype)
     budget = make_budget(steps, observations, record)
@@ -87,11 +88,8 @@ def solve(
     first = np.int32(0) if state is None else getattr(state, "step", 0)
     stepping.check_values(game, algorithm, first, 1)
     code, captured = program_of(game, algorithm, reference, stepping.clean_metrics(metrics, reference is not None))
-    length, recorded = budget.steps(code.observations_per_step)
     leaves, first, observed = (None, first, np.int32(0)) if state is None else _resumed(state, code)
-    if not is_traced(observed):
-        total = int(observed) + length * code.observations_per_step
-        checks.require(total <= LONGEST, "the number of observations in a run", f"at most {LONGEST:,}", total)
+    length, recorded = budget.steps(code.observations_per_step, 0 if is_traced(observed) else int(observed))
     valid = stepping.check_values(game, algorithm, first, length) & (game.check() if is_traced(game) else True)
 
     distinct, repeats = np.unique(recorded, return_inverse=True)

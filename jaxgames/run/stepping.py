@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
+from jaxgames.equilibria.gradient_check import refuse_jumps
 from jaxgames.problem import checks, keys
 from jaxgames.problem.distributions import BlackBox, Draw, ScoreFunction, batch_mean, updated_baseline
 from jaxgames.problem.game import Game
-from jaxgames.problem.players import row, squared_norm, stack, subtract
+from jaxgames.problem.players import row, squared_norm, stack, subtract, vector
 from jaxgames.results.run import RunState
 from jaxgames.tracing.traced import shape_of
 
@@ -46,6 +47,8 @@ def check_compatible(game: Game, algorithm: Algorithm) -> None:
             f"{type(algorithm).__name__} needs the derivative of the distribution, got a BlackBox; derivative_free, "
             "adaptive_gradient, certainty_equivalent, repeated_gradient and repeated_retraining do not"
         )
+    if algorithm.uses != "loss":
+        refuse_jumps(game)
 
 
 def check_values(game: Game, algorithm: Algorithm, first: Any, steps: int) -> checks.Validity:
@@ -127,7 +130,7 @@ def _observe(
 
 
 def _current(game: Game, state: RunState) -> Game:
-    return game if game.dynamics is None else game.replace(params=state.params)
+    return game if game.dynamics is None else game.unchecked(params=state.params)
 
 
 def start(game: Game, algorithm: Algorithm, words: jax.Array) -> RunState:
@@ -189,12 +192,18 @@ def measure(
         distance = squared_norm(subtract(x, reference))
         values[DISTANCE] = jnp.where(distance < jnp.inf, distance, jnp.nan)
     # A metric sees the market as it is at this step, so that it can ask for its equilibrium.
-    now = _current(game, state).replace(dynamics=None)
+    now = _current(game, state).unchecked(dynamics=None)
     own_key = keys.convert(keys.stream(words, _METRICS, step), keys.DEFAULT)
     for name, metric in metrics.items():
-        value = metric(now, At(x, state.algorithm, state.deployed, step, reference, own_key))
-        if not isinstance(value, (int, float)) and not hasattr(value, "shape"):
-            raise TypeError(f"metric {name!r} must return one array, got {checks.describe(value)}")
+        try:
+            value = metric(now, At(x, state.algorithm, state.deployed, step, reference, own_key))
+        except Exception as error:
+            error.add_note(f"Raised by the metric {name!r}, called as f(game, at).")
+            raise
+        leaves = jax.tree.leaves(value)
+        if not leaves or not all(isinstance(leaf, (int, float)) or hasattr(leaf, "shape") for leaf in leaves):
+            raise TypeError(f"metric {name!r} must return an array or a pytree of them, got {checks.describe(value)}")
+        value = value if leaves[0] is value else vector([jnp.asarray(leaf, game.dtype) for leaf in leaves])
         values[name] = jnp.where(sound, jnp.asarray(value, game.dtype), jnp.nan)
     return values
 

@@ -38,6 +38,11 @@ def describe(graph: Any, graph_of: Callable[[Any], Any], derivatives: bool = Tru
         if op.name in ("custom_jvp_call", "custom_vjp_call"):
             # The rule is a new closure on every trace, so compare what it computes.
             params = {"call": params["call_jaxpr"], "rule": derivatives and _describe_rule(op, graph_of)}
+        elif "callback" in params:
+            # Its text may leave things out, as NumPy's does for long arrays.
+            params = params | {
+                "identity": f" at {id(getattr(params['callback'], 'callback_func', params['callback'])):#x}"
+            }
         lines.append(f"{op.name}[{','.join(f'{k}={parameter(v)}' for k, v in params.items())}]{operands(op.inputs)}")
         for slot in op.outputs:
             names[slot] = str(len(names))

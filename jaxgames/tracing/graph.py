@@ -78,6 +78,7 @@ ELEMENTWISE = frozenset(
         "xor",
     ]
 )
+_LIBRARY = re.compile(r"[/\\](jax[/\\]_src|optax|jaxgames[/\\]problem)[/\\]")
 _BODIES = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
 
@@ -104,6 +105,12 @@ class Op(NamedTuple):
     @property
     def name(self) -> str:
         return str(self.primitive.name)
+
+    @property
+    def is_from_library(self) -> bool:
+        """Whether this calls a jitted function of JAX, optax or this package, and not one of the user's."""
+        source = self.params["jaxpr"].jaxpr.debug_info.func_filename if self.name == "jit" else None
+        return bool(source and _LIBRARY.search(source))
 
     def bind(self, *arguments: Any, **changed_params: Any) -> list[Any]:
         params = self.primitive.get_bind_params({**self.params, **changed_params})

@@ -67,7 +67,14 @@ class Node:
         self.__dict__.update(fields)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed."""
+        """A copy with some fields changed, cleaned and checked as by the constructor."""
+        node = self.unchecked(**changes)
+        if hasattr(node, "__post_init__"):
+            node.__post_init__()
+        return node
+
+    def unchecked(self, **changes: Any) -> Self:
+        """`replace`, for values that are known to be good."""
         if unknown := changes.keys() - set(self._names):
             raise TypeError(f"{type(self).__name__} has no field {min(unknown)!r}; it has {', '.join(self._names)}")
         node = object.__new__(type(self))

@@ -1,6 +1,7 @@
 """Turn a Python function into a pytree, and compile by what functions compute instead of by their identity."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -12,6 +13,8 @@ from jaxgames.tracing.graph import Graph, Slot
 from jaxgames.tracing.node import Node
 
 CACHE_SIZE = 128
+_CACHING = ("jit", "cond", "scan", "while", "checkpoint", "remat2")
+_cache_key, _serial = jax.make_user_context(0), itertools.count(1)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -93,6 +96,15 @@ def trace(function: Callable[..., Any], *arguments: Any, capture_floats: bool = 
     for slot in slots:
         slot.constant = None
     return Traced(Graph((*slots, *graph.inputs), graph.ops, graph.outputs), captured, jax.tree.structure(shapes))
+
+
+def trace_uncached(function: Callable[..., Any], *arguments: Any) -> Traced:
+    """`trace`, past JAX's own caches: it remembers the functions given to its `jit`, `cond` and loops by identity."""
+    traced = trace(function, *arguments)
+    if not any(op.name in _CACHING and not op.is_from_library for op in traced.graph.ops):
+        return traced
+    with _cache_key(next(_serial)):
+        return trace(function, *arguments)
 
 
 @functools.lru_cache(CACHE_SIZE)

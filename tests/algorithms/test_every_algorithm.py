@@ -100,6 +100,13 @@ def test_a_different_algorithm_for_each_player():
     np.testing.assert_allclose(jg.solve(market(), pair, KEY, steps=5000).x, market_point(), atol=0.03)
 
 
+def test_learning_under_a_shared_constraint_whose_multiplier_has_no_data():
+    game = jg.with_shared_constraints(market(), lambda params, x: x.sum() - 2)
+    result = jg.sweep(game, jg.certainty_equivalent(), KEY, seeds=4, steps=5000, metrics={"x": lambda game, at: at.x})
+    np.testing.assert_allclose(result.mean["x"][-1, :4].sum(), 2, atol=0.02)
+    assert result.mean["squared_distance"][-1] < 5e-3
+
+
 class Momentum(jg.Algorithm):
     step_size: float
     decay: float = 0.5

@@ -91,3 +91,10 @@ def test_check_gradients():
         jg.check_gradients(jg.Game(lambda p, i, x, z: z * x[i], jg.Reparameterized(mixture), x0=[1, 2]), KEY)
     wrong = biased_coin(jg.ScoreFunction(coin_sample, lambda *arguments: -coin_log_prob(*arguments)))
     assert not jg.check_gradients(wrong, KEY, check=False).passed
+
+
+def test_a_loss_that_curves_in_the_data_is_not_called_affine():
+    data = jg.LocationFamily(jg.Empirical([[[-0.1], [0.1]]]), np.ones((1, 1, 1)))
+    game = jg.Game(lambda p, i, x, z: 0.5 * x[i] ** 2 - 3 * jnp.cos(z[0]), data, x0=[0], feasible=jg.sets.Box(-5, 5))
+    found = jg.certify(game)
+    assert not found.exact and found.modulus < -1.5

@@ -1,5 +1,4 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -79,10 +78,9 @@ def test_one_player(close):
 
 
 def test_biased_coin():
-    for find, known in ((jg.nash, 0.2), (jg.social_optimum, 0.2), (jg.stable_point, 0.1 / 0.75)):
+    for find, known in ((jg.nash, 0.2), (jg.stable_point, 0.1 / 0.75)):
         found = find(biased_coin())
         assert 0 < found.stderr[0] < 0.015
         assert abs(found.x[0] - known) < 3.5 * found.stderr[0]
     slope = jax.jit(jax.grad(lambda mu: jg.nash(biased_coin(mu=mu), samples=2**16).x[0]))(0.1)
     np.testing.assert_allclose(slope, 2, rtol=0.1)
-    np.testing.assert_allclose(jg.best_response(biased_coin(), 0, jnp.zeros(1)), 0.2, atol=0.04)

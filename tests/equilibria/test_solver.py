@@ -1,3 +1,5 @@
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -88,7 +90,10 @@ def test_expectations_are_exact_for_choices_of_rows_but_not_for_a_reused_key():
         (alone(lambda x: x**3, 1), "found no Nash"),
         (alone(lambda x: x[0] * x[1], [0, 0]), "maximum or a saddle"),
         (alone(lambda x: -x @ x, np.zeros(300), jg.sets.Ball(1)), "maximum or a saddle"),
-        (jg.Game(lambda p, i, x, z: (1 - 2 * i) * (x[0] - x[1]) ** 2, x0=[0, 0]), "maximum or a saddle"),
+        (
+            jg.Game(lambda p, i, x, z: jnp.where(i == 0, 1.0, -1.0) * (x[0] - x[1]) ** 2, x0=[0, 0]),
+            "maximum or a saddle",
+        ),
         (jg.Game(lambda p, i, x, z: 0.5 * (x[0] - x[1]) ** 2 + x[i], x0=[1e3, 0]), "found no Nash"),
     ],
 )
@@ -142,25 +147,56 @@ def test_large_cournot_from_a_poor_start(firms, start):
     assert np.abs(np.where(q > 0, slope, np.minimum(slope, 0))).max() < 1e-4 * price
 
 
-def test_ten_thousand_variables_fit_in_a_gibibyte():
-    code = """
-import resource, jax, jax.numpy as jnp, numpy as np, jaxgames as jg
+TWO_LARGE_PLAYERS = """
 weight = jnp.geomspace(1, 100, 5000)
 def point(a):
     loss = lambda p, i, x, z: jnp.sum(weight * (x[i] ** 3 / 3 - a * x[i]) + (x[i] - x[1 - i].mean()) ** 2)
     return jg.nash(jg.Game(loss, x0=np.ones((2, 5000)), feasible=jg.sets.Box(0, 9))).x
 x, slope = jax.jvp(point, [4.0], [1.0])
 np.testing.assert_allclose([x, slope * 8], 2, rtol=1e-4)
-np.testing.assert_allclose(jg.nash(jg.games.cournot(10_000)).x, 90 / 10_002, rtol=2e-3)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
-    assert int(finish(start_python(code))) < 2**20
+MANY_PLAYERS = "np.testing.assert_allclose(jg.nash(jg.games.cournot(10_000)).x, 90 / 10_002, rtol=2e-3)"
+
+
+@pytest.mark.parametrize("program", [TWO_LARGE_PLAYERS, MANY_PLAYERS], ids=["two players", "many players"])
+def test_ten_thousand_variables_fit_in_a_gibibyte(program):
+    # ru_maxrss would include the memory of the process that this one was forked from.
+    code = (
+        f"import jax, jax.numpy as jnp, numpy as np, jaxgames as jg\n{program}\nprint(open('/proc/self/status').read())"
+    )
+    if not os.path.exists("/proc/self/status"):
+        pytest.skip("peak memory is read from /proc")
+    assert int(finish(start_python(code)).split("VmHWM:")[1].split()[0]) < 2**20
+
+
+def test_a_kink_in_the_loss_gives_the_quantile_with_an_honest_error_and_no_derivative():
+    def newsvendor(cost):
+        demand = jg.Reparameterized(lambda p, i, x, key: 10 + 2 * jax.random.normal(key))
+        return jg.Game(
+            lambda p, i, x, z: cost * x[i] - 3 * jnp.minimum(x[i], z), demand, x0=[0], feasible=jg.sets.Box(0, 30)
+        )
+
+    found = jg.nash(newsvendor(1.0))
+    # The 2/3 quantile, whose error is sqrt(p (1 − p) / n) over the density there.
+    np.testing.assert_allclose(found.stderr, (2 / 9 / 2**14) ** 0.5 / 0.1818, rtol=0.3)
+    assert abs(found.x[0] - 10.8615) < 4 * found.stderr[0]
+    with pytest.raises(TypeError, match="kink"):
+        jax.eval_shape(jax.grad(lambda cost: jg.nash(newsvendor(cost)).x[0]), 1.0)
+
+
+def test_a_users_function_is_not_mistaken_for_jaxs_normal():
+    @jax.jit
+    def _normal(key):
+        return 5 + 2 * jax.random.normal(key)
+
+    game = jg.Game(lambda p, i, x, z: (x[i] - z) ** 2, jg.Reparameterized(lambda p, i, x, key: _normal(key)), x0=[0])
+    np.testing.assert_allclose(jg.nash(game).x, 5, rtol=1e-6)
 
 
 def test_best_responses_and_exploitability():
     np.testing.assert_allclose(jg.best_response(duopoly(), 1, [4, 0]), 6, rtol=1e-6)
     np.testing.assert_allclose(jg.exploitability(duopoly(), [4, 0]), [16, 36], rtol=1e-5)
-    pennies = jg.Game(lambda p, i, x, z: (1 - 2 * i) * x[0] * x[1], x0=[1, 1])
+    pennies = jg.Game(lambda p, i, x, z: jnp.where(i == 0, 1.0, -1.0) * x[0] * x[1], x0=[1, 1])
     np.testing.assert_array_equal(jg.exploitability(pennies, [0, 1]), [np.inf, 0])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxgames as jg
-from tests.examples import EFFECTS, KEY, MEAN, biased_coin, coin_sample, market, market_loss, market_point
+from tests.examples import EFFECTS, KEY, MEAN, biased_coin, coin_sample, market, market_loss, market_point, river_basin
 
 PARAMS = {"penalty": 1.0}
 ZEROS = np.zeros((2, 2))
@@ -35,7 +35,7 @@ def test_a_game_is_a_pytree_with_static_ints_and_strings():
         located(effects=EFFECTS[..., None] * np.eye(2)),
         located(jg.Empirical(MEAN[:, None] + np.array([-1.0, 0.25, 0.75])[None, :, None])),
         located((jg.Normal(MEAN[0], 1), jg.Empirical(MEAN[1:])), ((-0.25, 0.1 * np.eye(2)), (EFFECTS[1, 0], -0.25))),
-        market(x0=([0, 0], [0, 0])),
+        market().replace(x0=([0, 0], [0, 0])),
         market(x0=[[0, 0], [50, -50]]),
     ],
     ids=["diagonal", "dense", "empirical", "unlike", "tuple of lists", "integer and infeasible"],
@@ -91,7 +91,14 @@ def sampled(sample):
 
 
 NAN_TABLE = jnp.array([1.0, np.nan])
+UNIFORM = jg.Reparameterized(lambda p, i, x, key: jax.random.uniform(key))
 BAD_GAMES = [
+    (lambda: jg.Game(lambda p, i, x, z: jnp.where(z > x[i], -x[i], 0), UNIFORM, x0=[0.2]), "Autodiff misses a jump"),
+    (lambda: sampled(lambda p, i, x, key: x[i] + np.random.default_rng().normal()), "must draw from its `key`"),
+    (lambda: sampled(lambda p, i, x, key: x[i] + jax.random.normal(KEY)), "must draw from its `key`"),
+    (lambda: market().replace(distribution=market_loss), "distribution must be None or"),
+    (lambda: river_basin().replace(loss=market_loss), "before with_shared_constraints"),
+    (lambda: market(dynamics=lambda p, x, t, key: p | {"noise": x[2, 0]}), "dynamics indexes an array.*out of range"),
     (lambda: jg.Game(lambda p, i, x, z: x[i], x0=ZEROS), r"loss must return a scalar, got an array of shape \(2,\)"),
     (lambda: jg.Game(lambda p, i, x, z: None, x0=ZEROS), "loss must return a scalar, got None"),
     (lambda: jg.Game(lambda x, z: 0.0, x0=ZEROS), r"loss\(params, i, x, z\)"),

@@ -70,6 +70,7 @@ def test_bad_observations_are_refused_and_change_nothing(steps_before):
     good = demand(learner.ask())
     for bad in (
         good * np.nan,
+        np.ma.masked_greater(good, good.min()),
         good[0],
         good[..., :1],
         good.astype(float) * 1e300,

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -62,6 +64,30 @@ def test_changed_globals_take_effect_without_compiling(monkeypatch, compilations
     assert compilations == []
 
 
+def penalty(y):
+    return (y - TARGET) ** 2
+
+
+@pytest.mark.parametrize("wrap", [jax.jit, jax.checkpoint, lambda f: lambda y: jax.lax.cond(y > -9, f, f, y)])
+def test_a_global_behind_jaxs_own_caches_takes_effect(wrap, monkeypatch):
+    wrapped = wrap(penalty)
+    game = jg.Game(lambda p, i, x, z: wrapped(x[i]), x0=[0])
+    for target in (1.0, 2.0):
+        monkeypatch.setitem(globals(), "TARGET", target)
+        assert jg.solve(game, jg.stochastic_gradient(0.5), KEY, steps=1).x == target
+
+
+def test_callbacks_that_print_alike_are_told_apart():
+    def simulator(table, x):
+        return np.float32(table[1000])
+
+    for value in (1.0, 2.0):
+        callback = functools.partial(simulator, np.where(np.arange(2000) == 1000, value, 0))
+        data = jg.BlackBox(lambda p, i, x, key, f=callback: jax.pure_callback(f, x[0], x, vmap_method="sequential"))
+        game = jg.Game(lambda p, i, x, z: (x[i] - z) ** 2, data, x0=[0])
+        assert jg.solve(game, jg.repeated_gradient(0.5), KEY, steps=1).x == value
+
+
 def test_a_global_that_an_optimiser_reads_takes_effect(monkeypatch):
     algorithm = jg.stochastic_gradient(optimizer=optax.sgd(lambda count: RATE))
     for rate in (0.25, 0.5):
@@ -119,6 +145,7 @@ def test_statuses():
         jg.stochastic_gradient(optimizer=optax.sign_sgd(0.1)),
     ):
         assert jg.solve(steep, algorithm, KEY, steps=2).status == jg.Status.DIVERGED
+    assert jg.Status(status(0.1)) is jg.Status.OK
 
 
 @pytest.mark.parametrize(
@@ -134,12 +161,13 @@ def test_statuses():
         ({"reference": np.zeros(2)}, r"reference must have the shape of x0, \(2, 2\), got \(2,\)"),
         ({"key": 0}, "key must be one JAX key"),
         ({"game": jg.stochastic_gradient()}, "game must be a jg.Game"),
-        ({"metrics": {"m": lambda game, at: (1, 2)}}, "metric 'm' must return one array"),
+        ({"metrics": {"m": lambda game, at: "text"}}, "metric 'm' must return an array"),
+        ({"metrics": {"m": lambda game, at: at.x[5]}}, "a metric indexes an array"),
         ({"state": np.zeros(2)}, "state must be the `state` of an earlier Run"),
     ],
 )
 def test_bad_arguments(options, message):
-    with pytest.raises((ValueError, TypeError), match=message):
+    with pytest.raises((ValueError, TypeError, IndexError), match=message):
         jg.solve(**{"game": market(), "algorithm": jg.stochastic_gradient(0.1), "key": KEY, "steps": 10} | options)
 
 

@@ -120,6 +120,23 @@ def test_a_sampled_reference_reports_its_error_and_a_failed_one_raises():
         jg.sweep(jg.Game(lambda p, i, x, z: x[i], x0=[0]), jg.stochastic_gradient(0.1), KEY, seeds=1, steps=1)
 
 
+def test_a_game_function_that_sets_a_global_and_a_game_that_holds_keys():
+    settings = {}
+
+    def loss(key, i, x, z):
+        return (x[i] - settings["block"] - jax.random.normal(key) - jax.random.normal(KEY)) ** 2
+
+    def game(block):
+        settings["block"] = block
+        return jg.Game(loss, x0=[0], params=jax.random.key(int(block)))
+
+    result = jg.sweep(
+        game, jg.stochastic_gradient(0.5), KEY, seeds=1, steps=1, grid={"block": [1.0, 2.0, 3.0]}, reference=None
+    )
+    expected = [k + jax.random.normal(jax.random.key(k)) + jax.random.normal(KEY) for k in (1, 2, 3)]
+    np.testing.assert_allclose(result.x.ravel(), expected, rtol=1e-5)
+
+
 def test_linear_algebra_in_a_step_finishes():
     # Batched LAPACK calls from several threads deadlock in XLA's thread pool.
     result = jg.sweep(jg.games.rideshare(), jg.repeated_retraining(4), KEY, seeds=256, steps=20, reference=None)
