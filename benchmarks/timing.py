@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-import psutil
 
 
 class Timing(NamedTuple):
@@ -41,9 +40,7 @@ def curves_agree(mean_a, error_a, mean_b, error_b):
 
 def machine():
     device = jax.devices()[0]
-    return (
-        f"JAX {jax.__version__}, Python {platform.python_version()}, {device.device_kind}, {psutil.cpu_count()} cores"
-    )
+    return f"JAX {jax.__version__}, Python {platform.python_version()}, {device.device_kind}, {os.cpu_count()} cores"
 
 
 def best_of(function, repeats=5):

@@ -34,6 +34,7 @@ class Equilibrium(Node):
         residual: how far a projected gradient step, scaled by the curvature, would still move any coordinate.
         stderr: the sampling error of `x`, shaped like it; zero where expectations are exact.
         stationary: whether the first-order conditions hold.
+        exact: whether no expectation had to be sampled.
     """
 
     x: Any
@@ -41,6 +42,7 @@ class Equilibrium(Node):
     residual: Any
     stderr: Any
     stationary: Any
+    exact: bool
 
 
 class EquilibriumError(RuntimeError):
@@ -83,7 +85,9 @@ def find_stationary(
     if not expectation.exact:
         stderr = sampling_error(*jax.lax.stop_gradient((problem, root.x, by_group(found))))
     converged = root.converged & at_minimum(found, step, problem.is_affine) & expectation.game.check()
-    return Equilibrium(unvector(root.x, start), converged, root.residual, unvector(stderr, start), root.converged)
+    return Equilibrium(
+        unvector(root.x, start), converged, root.residual, unvector(stderr, start), root.converged, expectation.exact
+    )
 
 
 def is_minimum_of(gradient: Any, project: Any, x: Any, step: Any, quadratic: bool) -> jax.Array:

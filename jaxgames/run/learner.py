@@ -20,27 +20,10 @@ from jaxgames.results.run import RunState
 from jaxgames.run import stepping
 from jaxgames.run.observations import Layout, clean_players
 from jaxgames.tracing.degree import degree
-from jaxgames.tracing.graph import Graph
-from jaxgames.tracing.traced import CACHE_SIZE, compiled, is_float, trace
+from jaxgames.tracing.fast_call import FastCall, Packing
+from jaxgames.tracing.traced import compiled, is_float, trace
 
 KIND, VERSION = "learner", 1
-
-
-@functools.lru_cache(CACHE_SIZE)
-def _jitted(graph: Graph) -> Any:
-    return jax.jit(lambda *arguments: graph(arguments))
-
-
-class _Call:
-    """A function traced once, and called with flat lists of arrays for speed."""
-
-    def __init__(self, function: Any, *example: Any) -> None:
-        traced = trace(function, *example)
-        self._call, self._captured = _jitted(traced.graph), jax.device_put(traced.captured)
-        self.out_tree = traced.out_tree
-
-    def __call__(self, *leaves: Any) -> list[Any]:
-        return self._call(*self._captured, *leaves)
 
 
 class _Position(NamedTuple):
@@ -93,16 +76,16 @@ class Learner:
             if algorithm.uses == "gradient":
                 _check_gradient_is_known(game)
         stepping.check_values(game, algorithm, 0, 1)
-        self._game, self._shapes, self._tells = game, shapes, dict[int, _Call]()
+        self._game, self._shapes, self._tells = game, shapes, dict[int, FastCall]()
 
         def first() -> Any:
             state = stepping.start(self._on_device(), algorithm, self._words)
             return state, self._ask(state, jnp.int32(0), 0)
 
-        call = _Call(first)
+        call = FastCall(first)
         state, asked = call.out_tree.unflatten(call())
-        self._state_tree, self._action_tree = jax.tree.structure(state), jax.tree.structure(asked)
-        self._at = _Position(jax.tree.leaves(state), jax.device_get(jax.tree.leaves(asked)), 0, 0, 0)
+        self._packing, self._action_tree = Packing(state, game.dtype), jax.tree.structure(asked)
+        self._at = _Position(self._packing.pack(state), jax.device_get(jax.tree.leaves(asked)), 0, 0, 0)
 
     def _on_device(self) -> Game:
         return jax.tree.map(jnp.asarray, self._game)
@@ -115,8 +98,8 @@ class Learner:
             [game.where_controlled(x, last_seen) for x in stepping.ask(game, self._algorithm, state.algorithm, turn)]
         )
 
-    def _tell(self, stage: int, state: RunState, step: jax.Array, deployed: Any, seen: Any) -> Any:
-        game, algorithm = self._on_device(), self._algorithm
+    def _tell(self, stage: int, packed: list[Any], step: jax.Array, deployed: Any, seen: Any) -> Any:
+        game, algorithm, state = self._on_device(), self._algorithm, self._packing.unpack(packed)
         feedback = [
             Feedback(row(deployed, k), seen[k])
             if algorithm.uses == "loss"
@@ -131,7 +114,7 @@ class Learner:
         asked = self._ask(state, step + int(following == 0), following)
         # A state that is not sound shows as NaN in the next actions, which are fetched anyway.
         sound = stepping.answer(game, algorithm, state)[1]
-        return state, jax.tree.map(lambda leaf: jnp.where(sound, leaf, jnp.nan), asked)
+        return self._packing.pack(state), jax.tree.map(lambda leaf: jnp.where(sound, leaf, jnp.nan), asked)
 
     def ask(self) -> Any:
         """The joint actions to deploy, as NumPy arrays stacked on a first axis. Rivals' entries are the last seen."""
@@ -169,8 +152,8 @@ class Learner:
         )
         at = self._at
         if at.stage not in self._tells:
-            example = self._state_tree.unflatten(at.state), np.int32(0), self._action_tree.unflatten(actions), seen
-            self._tells[at.stage] = _Call(functools.partial(self._tell, at.stage), *example)
+            example = at.state, np.int32(0), self._action_tree.unflatten(actions), seen
+            self._tells[at.stage] = FastCall(functools.partial(self._tell, at.stage), *example)
         results = self._tells[at.stage](*at.state, np.int32(at.step), *actions, *jax.tree.leaves(seen))
         state, asked = results[: len(at.state)], list(map(np.asarray, results[len(at.state) :]))
         if not all(np.isfinite(leaf).all() for leaf in asked):
@@ -191,7 +174,7 @@ class Learner:
 
     @property
     def state(self) -> RunState:
-        state: RunState = self._state_tree.unflatten(self._at.state)
+        state: RunState = self._packing.unpack(self._at.state)
         return state.replace(step=np.int32(self.step), observations=np.int32(self.observations))
 
     @property
@@ -201,9 +184,12 @@ class Learner:
         x = self._game.where_controlled(self._algorithm.point(self._game, state.algorithm), row(state.deployed, 0))
         return jax.tree.map(np.array, x)
 
+    def _leaves(self) -> list[Any]:
+        return jax.tree.leaves(self._packing.unpack(self._at.state))
+
     def _kind(self) -> list[Any]:
         members = getattr(self._algorithm, "members", [self._algorithm])
-        return [[type(member).__name__ for member in members], [list(np.shape(leaf)) for leaf in self._at.state]]
+        return [[type(member).__name__ for member in members], [list(np.shape(leaf)) for leaf in self._leaves()]]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state, atomically. The game and the algorithm are code, and are given again to `load`."""
@@ -213,7 +199,7 @@ class Learner:
             "key": self._key,
             "players": self.players,
             "shapes": shapes,
-            "at": list(self._at),
+            "at": list(self._at._replace(state=self._leaves())),
         }
         archive.write(path, KIND, VERSION, content)
 
@@ -230,7 +216,7 @@ class Learner:
                 f"game and algorithm must be of the kind that {path} was saved with, {saved['kind']} in "
                 f"{at.asked[0].dtype}, got {learner._kind()} in {game.dtype}"
             )
-        learner._at = at
+        learner._at = at._replace(state=learner._packing.pack(at.state))
         return learner
 
 

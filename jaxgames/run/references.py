@@ -1,5 +1,6 @@
 """The point that each cell of a sweep is measured against."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,10 +13,11 @@ from jaxgames.equilibria.points import Equilibrium, EquilibriumError, checked, e
 from jaxgames.problem import checks, keys
 from jaxgames.problem.distributions import BlackBox
 from jaxgames.problem.game import Game
+from jaxgames.problem.players import size
 from jaxgames.run.solve import as_reference
-from jaxgames.tracing.traced import compiled
+from jaxgames.tracing.traced import CACHE_SIZE, full_precision, is_traced, shape_of
 
-MOST_SAMPLES = 2**18
+MOST_SAMPLES, _SMALL_GAME = 2**18, 1000
 
 
 def is_auto(reference: Any) -> bool:
@@ -33,6 +35,29 @@ def samples_for(budget: int) -> int:
     return int(np.clip(2 ** np.ceil(np.log2(16 * budget)), SAMPLES, MOST_SAMPLES))
 
 
+@functools.lru_cache(CACHE_SIZE)
+def _solver(structure: Any, shapes: tuple[Any, ...], target: Any, samples: int, settings: Any) -> Any:
+    def solve(*leaves: Any) -> Equilibrium:
+        return equilibrium(structure.unflatten(leaves), keys.fixed_or(None), target=target, samples=samples)
+
+    with full_precision():
+        lowered = jax.jit(solve).lower(*shapes)
+    # A small exact problem is solved in microseconds however it is compiled, and optimising it takes half a second.
+    is_small = lowered.out_info.exact and size(shapes) <= _SMALL_GAME and jax.default_backend() == "cpu"
+    return lowered.compile({"xla_backend_optimization_level": 0} if is_small else None)
+
+
+def _target_of(game: Game, target: Any, samples: int) -> Equilibrium:
+    if is_traced(game):
+        return equilibrium(game, keys.fixed_or(None), target=target, samples=samples)
+    leaves, structure = jax.tree.flatten(game)
+    settings = jax.enable_x64.value, jax.default_device.value
+    found: Equilibrium = jax.device_get(
+        _solver(structure, tuple(map(shape_of, leaves)), target, samples, settings)(*leaves)
+    )
+    return found
+
+
 def find_reference(reference: Any, make_game: Callable[[], Game], game: Game, target: Any, samples: int) -> list[Any]:
     """The point, and its own expected squared error. Under a trace, a failure gives NaN."""
     if is_auto(reference):
@@ -41,7 +66,7 @@ def find_reference(reference: Any, make_game: Callable[[], Game], game: Game, ta
         except ValueError as error:
             error.add_note("A sweep's automatic reference needs w too; pass your own point, or reference=None.")
             raise
-        found = jax.tree.map(_on_host, compiled(equilibrium)(game, keys.fixed_or(None), target=target, samples=samples))
+        found = _target_of(game, target, samples)
         try:
             reference = checked(found, "reference point for the sweep", check=True)
         except EquilibriumError as error:
