@@ -25,8 +25,6 @@ _SPELLINGS = {decimal: _spelling(decimal) for decimal in _OTHER}
 
 def _readings(text: str) -> dict[str, float]:
     """The value under each decimal mark with which `text` is a number."""
-    if text.isascii() and text.isdigit():
-        return dict.fromkeys(_OTHER, float(text))
     text = _SPACED_GROUP.sub("", _DECORATION.sub("", unicodedata.normalize("NFKC", text)).strip()).replace("−", "-")
     text = f"-{text[1:-1]}" if text.startswith("(") and text.endswith(")") else text
     return {
@@ -40,14 +38,22 @@ def is_number(text: str) -> bool:
     return bool(_readings(text))
 
 
+def _under_each_mark(texts: np.ndarray) -> np.ndarray:
+    """(rows, 2): the values with a decimal point and with a decimal comma; NaN where that gives no number."""
+    # Time stamps are all different, and too many for patterns.
+    if all(map(str.isdecimal, texts)):
+        return np.repeat(texts.astype(float)[:, None], 2, 1)
+    codes, distinct = pd.factorize(texts)
+    return np.array([(r.get(".", np.nan), r.get(",", np.nan)) for r in map(_readings, distinct)])[codes]
+
+
 def read_numbers(table: Table, columns: Sequence[str], decimal: str | None = None) -> dict[str, np.ndarray]:
     """The columns as floats. One decimal mark holds for all; unless it is given, the cells must settle which."""
     if decimal is not None:
         checks.one_of(decimal, "decimal", _OTHER)
     parsed = {}
     for column in (column for column in columns if is_text(table.cells[column])):
-        codes, distinct = pd.factorize(table.cells[column])
-        values = np.array([(r.get(".", np.nan), r.get(",", np.nan)) for r in map(_readings, distinct)])[codes]
+        values = _under_each_mark(table.cells[column].to_numpy(object))
         parsed[column] = pd.DataFrame(values, table.cells.index, [".", ","])
         if (bad := parsed[column].isna().all(axis=1)).any():
             table.refuse(column, bad, "is not a number")

@@ -67,7 +67,12 @@ def read_rides(
     counted = "rides" in table.cells
     table.drop_incomplete(list(_COUNTS if counted else _QUOTES), names=["company", "location"])
     if not counted and "id" in table.cells:
-        table.drop(table.cells.duplicated() & ~table.missing("id"), "that repeat a quote with the same id")
+        # Sorting hashes keeps this linear in practice; a table of millions of strings does not.
+        hashes = pd.util.hash_array(table.cells["id"].to_numpy(), categorize=False)
+        ordered = np.sort(hashes)
+        suspects = table.cells[np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])]
+        repeated = suspects.duplicated().reindex(table.cells.index, fill_value=False)
+        table.drop(repeated & ~table.missing("id"), "that repeat a quote with the same id")
     numbers = read_numbers(table, ["price", "rides"] if counted else ["price"], decimal)
     for column, values in numbers.items():
         if (values < 0).any():

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
 import pandas as pd
 
 from jaxgames.problem import checks
@@ -54,11 +55,14 @@ class Table:
         values = self.cells[column]
         if not is_text(values):
             return values.isna()
-        return values.isin([value for value in values.unique() if len(value) < 5 and value.casefold() in MISSING])
+        flags = (len(value) < 5 and value.casefold() in MISSING for value in values.to_numpy())
+        return pd.Series(np.fromiter(flags, bool, len(values)), values.index)
 
     def drop_incomplete(self, columns: Sequence[str], names: Sequence[str] = ()) -> None:
         """Drop rows without a value in one of `columns`. In the columns of `names`, "NA" is a name like any other."""
-        empty = pd.DataFrame({c: self.cells[c].astype(str).eq("") if c in names else self.missing(c) for c in columns})
+        empty = pd.DataFrame(
+            {c: self.cells[c].eq("") | self.cells[c].isna() if c in names else self.missing(c) for c in columns}
+        )
         self.drop(empty.any(axis=1), f"without a {' or '.join(empty.columns[empty.any()])}")
 
     def refuse_repeats(self, keys: pd.DataFrame, what: str) -> None:
@@ -150,8 +154,9 @@ def _read_file(path: Path, layouts: Sequence[Columns], optional: Columns, others
 
 
 def _stripped(values: pd.Series) -> pd.Series:
-    codes, distinct = pd.factorize(values.astype(object).fillna(""))
-    return pd.Series(pd.Index([str(value).strip() for value in distinct], dtype=object)[codes], values.index, object)
+    return pd.Series(
+        [str(value).strip() for value in values.astype(object).fillna("").to_numpy()], values.index, object
+    )
 
 
 def read_table(source: Any, layouts: Sequence[Columns], optional: Columns | None = None, others: bool = False) -> Table:

@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import jaxgames as jg
-from tests.examples import CROSS, KEY, OWN, market
+from tests.examples import CROSS, KEY, MEAN, OWN, market
 
 START, LIMIT, STEPS, ETA = np.array([[0.3, -0.2], [0.9, 0.1]]), 1.0, 6, 0.4
 pytestmark = pytest.mark.usefixtures("x64")
@@ -184,6 +184,13 @@ def test_every_draw_of_a_step_is_fresh():
     _, _, steps = play(jg.extragradient(ETA))
     noise = np.array([z - OWN * y - CROSS * y[:, ::-1] for _, y, z in steps])
     assert len(np.unique(noise.round(9))) == noise.size
+
+
+def test_probes_and_the_draws_of_a_batch_are_fresh():
+    _, _, steps = play(jg.adaptive_gradient(0.0, 0.05))
+    assert len({tuple(np.sign(y[1] - y[0]).ravel()) for _, y, _ in steps}) > 2
+    _, _, steps = play(jg.stochastic_gradient(ETA, batch_size=400))
+    assert np.abs([z[0] - MEAN - OWN * y[0] - CROSS * y[0, ::-1] for _, y, z in steps]).max() < 4 * 0.3 / 20
 
 
 def test_schedules():
