@@ -17,6 +17,16 @@ def _loss(params: dict[str, Any], i: Any, x: jax.Array, z: jax.Array) -> jax.Arr
     return jax.nn.softplus(score) - z[-1] * score + 0.5 * params["regularization"] * rule[:-1] @ rule[:-1]
 
 
+def _moved(params: dict[str, Any], i: Any, x: jax.Array, rows: jax.Array) -> jax.Array:
+    """Applicants as university i sees them."""
+    shift = jnp.broadcast_to(jnp.sum(jnp.asarray(params["effects"])[i] * x, 0), rows.shape)
+    return rows + (rows[..., -1:] * shift if params["only_failing"] else shift)
+
+
+def _applicant(params: dict[str, Any], i: Any, x: jax.Array, key: jax.Array) -> jax.Array:
+    return _moved(params, i, x, jnp.asarray(params["rows"])[jax.random.randint(key, (), 0, len(params["rows"]))])
+
+
 def _generated(applicants: int, features: int) -> tuple[np.ndarray, np.ndarray, tuple[str, ...]]:
     generator = np.random.default_rng(0)
     values = generator.normal(size=(applicants, features))
@@ -43,6 +53,7 @@ def admissions(
     strength: Any = 0.5,
     rival_strength: float = 0.25,
     manipulable: Sequence[int | str] | None = None,
+    only_failing: bool = False,
     regularization: float = 0.05,
     label: str = "label",
     applicants: int = 2000,
@@ -59,6 +70,8 @@ def admissions(
         strength: ε_ii, or the whole matrix ε.
         rival_strength: ε_ij for j ≠ i, unless `strength` is a matrix.
         manipulable: the names or positions (from 0) of the features that can move; by default all.
+        only_failing: whether only applicants with label 1 move. If all do, the constant undoes the common shift, and
+            the Nash equilibrium is the stable point; otherwise a university gains by anticipating them.
         regularization: λ in (λ/2)‖weights‖².
     """
     count = checks.count(universities, "universities")
@@ -74,17 +87,17 @@ def admissions(
     elif strength.shape != (count, count):
         raise ValueError(f"strength must be a number or a {count} x {count} matrix, got shape {strength.shape}")
     moves = np.isin(np.arange(len(names) + 1), _positions(manipulable, names)).astype(float)
-    rows = np.column_stack([values, labels])
-    pool = jg.LocationFamily(
-        jg.Empirical(np.broadcast_to(rows, (count, *rows.shape))), -strength[..., None] * moves[None, None]
-    )
-    params = {"regularization": regularization, "features": names}
+    rows, effects = np.column_stack([values, labels]), -strength[..., None] * moves[None, None]
+    params = {"regularization": regularization, "features": names, "rows": rows, "effects": effects}
+    params["only_failing"] = bool(only_failing)
+    everyone = jg.Empirical(np.broadcast_to(rows, (count, *rows.shape)))
+    pool = jg.Reparameterized(_applicant) if only_failing else jg.LocationFamily(everyone, effects)
     return jg.Game(_loss, pool, x0=np.zeros((count, len(names) + 1)), params=params)
 
 
 def accuracy(game: jg.Game, x: Any) -> jax.Array:
     """The share of applicants that each university of an `admissions` game classifies rightly, once they have moved."""
-    x, pool = jnp.asarray(game.as_action(x.x if isinstance(x, jg.Equilibrium) else x, "x")), game.distribution
-    rows = pool.base.rows + jnp.einsum("ijd,jd->id", pool.effects, x)[:, None]
+    x = jnp.asarray(game.as_action(x.x if isinstance(x, jg.Equilibrium) else x, "x"))
+    rows = jnp.stack([_moved(game.params, i, x, game.params["rows"]) for i in range(game.players)])
     scores = jnp.einsum("ind,id->in", rows[..., :-1], x[:, :-1], precision="highest") + x[:, -1:]
     return jnp.mean((scores > 0) == (rows[..., -1] == 1), axis=1, dtype=x.dtype)

@@ -44,7 +44,8 @@ def _solver(structure: Any, shapes: tuple[Any, ...], target: Any, samples: int, 
         lowered = jax.jit(solve).lower(*shapes)
     # A small exact problem is solved in microseconds however it is compiled, and optimising it takes half a second.
     is_small = lowered.out_info.exact and size(shapes) <= _SMALL_GAME and jax.default_backend() == "cpu"
-    return lowered.compile({"xla_backend_optimization_level": 0} if is_small else None)
+    options: dict[str, Any] = {"xla_backend_optimization_level": 0} if is_small else {}
+    return lowered.compile(options)
 
 
 def _target_of(game: Game, target: Any, samples: int) -> Equilibrium:

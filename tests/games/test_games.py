@@ -69,13 +69,17 @@ def test_games_are_pure_functions_of_traced_numbers(make):
         np.testing.assert_allclose(traced, concrete, rtol=1e-4, atol=1e-5)
 
 
-def test_with_two_universities_retraining_ends_away_from_nash():
+def test_with_two_universities_retraining_misses_nash_unless_everyone_moves():
     game = jg.games.admissions(applicants=300, manipulable=[0, 1], strength=1.0)
+    np.testing.assert_allclose(jg.nash(game).x, jg.stable_point(game).x, atol=1e-4)
+
+    game = jg.games.admissions(applicants=300, manipulable=[0, 1], strength=1.0, only_failing=True)
     nash, stable = jg.nash(game).x, jg.stable_point(game).x
-    np.testing.assert_allclose(jg.solve(game, jg.repeated_retraining(5000), KEY, steps=15).x, stable, atol=0.12)
-    np.testing.assert_allclose(jg.exploitability(game, nash), 0, atol=1e-6)
-    # A linear shift is undone by the constant, which retraining finds as well; the weights agree.
-    np.testing.assert_allclose(nash[:, :-1], stable[:, :-1], atol=1e-4)
+    assert np.abs(nash - stable).max() > 0.05
+    assert np.all(jg.expected_loss(game, nash) < jg.expected_loss(game, stable))
+    # Small steps settle at the stable point, but with so strong a response, full retraining overshoots for ever.
+    np.testing.assert_allclose(jg.solve(game, jg.repeated_gradient(), KEY, steps=100_000).x, stable, atol=0.04)
+    assert np.abs(jg.solve(game, jg.repeated_retraining(5000), KEY, steps=10).x - stable).max() > 0.5
 
 
 def test_the_credit_table(data, x64):
