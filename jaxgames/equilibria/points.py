@@ -17,7 +17,7 @@ from jaxgames.problem import checks, keys
 from jaxgames.problem.distributions import ScoreFunction
 from jaxgames.problem.game import Game
 from jaxgames.problem.inspection import refuse_derivative
-from jaxgames.problem.players import is_tuple, player, size, squared_norm, unvector, vector, with_player
+from jaxgames.problem.players import is_tuple, player, size, unvector, vector, with_player
 from jaxgames.tracing.node import Node
 from jaxgames.tracing.traced import compiled, is_traced
 
@@ -169,7 +169,7 @@ def checked(found: Equilibrium, what: str, check: bool) -> Equilibrium:
         cause = (
             "at the stationary point reached from x0, some loss has a maximum or a saddle in the player's own action"
         )
-    elif not np.isfinite(found.residual + squared_norm(found.x)):
+    elif not jnp.isfinite(found.residual + jnp.sum(vector(found.x) ** 2)):
         cause = "the gradient is not finite at x0, or the search ran off to infinity"
     else:
         cause = f"the residual is still {float(found.residual):.3g} after at most {MOST_STEPS} steps"

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import make_single_device_sharding
 
 from jaxgames.run import lanes
 from jaxgames.run.loop import Loop
@@ -108,7 +108,7 @@ def compile_kernel(
     structure: Any, inputs: tuple[Any, ...], shape: TileShape, keep_runs: bool, device: Any, x64: bool
 ) -> Kernel:
     """Compile for one device. Tiles need nothing of each other, and JAX 0.10 cannot partition Philox draws."""
-    code, sharding = essential(structure)[0], SingleDeviceSharding(device)
+    code, sharding = essential(structure)[0], make_single_device_sharding(device)
     state = jax.eval_shape(lambda inputs: _loop(code, shape, inputs).start(), list(inputs))
     counter, records = jax.ShapeDtypeStruct((), np.int32), jax.ShapeDtypeStruct((shape.records,), np.int32)
     options = (
