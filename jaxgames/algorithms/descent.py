@@ -36,13 +36,16 @@ class State(Node):
     slopes: Any = None
     memory: Any = None
     unbiased: bool = False
-    # Whether `slopes` is (N, m, N, d), in which layout a step needs no transposes.
+    # Whether `slopes` is (N, m, N·d), in which layout a step needs no transposes and its rows are long.
     side_by_side: bool = False
 
     @property
     def estimate(self) -> Any:
         """Â, in the layout of `LocationFamily.effects`."""
-        return self.slopes.swapaxes(-3, -2) if self.side_by_side else self.slopes
+        if not self.side_by_side:
+            return self.slopes
+        *others, players, rows, columns = self.slopes.shape
+        return self.slopes.reshape(*others, players, rows, players, columns // players).swapaxes(-3, -2)
 
 
 class Descent(Algorithm):

@@ -49,7 +49,7 @@ class Probing(Descent):
         def outer(part: jax.Array) -> jax.Array:
             if self.structure == "diagonal":
                 return jnp.broadcast_to(residual, part.shape) * part
-            return residual.reshape(len(residual), *[1] * part.ndim) * part[None]
+            return jnp.outer(residual, part)
 
         return jax.tree.map(outer, regressors)
 
@@ -98,7 +98,7 @@ class Probing(Descent):
         """Â_i φ."""
         if is_tuple(blocks) or self.structure == "diagonal":
             return respond(blocks, regressors)
-        return blocks.reshape(len(blocks), regressors.size) @ regressors.ravel()
+        return blocks @ regressors.ravel()
 
     def refit(self, game: Game, estimate: Any, change: Any, responses: Any, gain: Any) -> Any:
         """Â_i ← Â_i + (response_i − Â_i change) gainᵀ."""
@@ -119,8 +119,10 @@ class Probing(Descent):
             def objective(z: Any) -> Objective:
                 if not self._data_size(game, i):
                     return lambda y: game.loss_of(i)(y, z)
+                if self._side_by_side(game):
+                    return through_own_block(game.loss_of(i), x, z, blocks.reshape(len(blocks), game.players, -1), i, 1)
                 if self.features is None:
-                    return through_own_block(game.loss_of(i), x, z, blocks, i, axis=int(self._side_by_side(game)))
+                    return through_own_block(game.loss_of(i), x, z, blocks, i)
                 return through_block(game.loss_of(i), x, z, blocks, lambda y: self.regressors(game, y))
 
             return game.own_gradient(lambda y: batch_mean(lambda z: objective(z)(y), batch), x, i)

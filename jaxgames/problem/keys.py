@@ -54,7 +54,8 @@ def key_shape() -> jax.ShapeDtypeStruct:
 
 
 def is_key(value: Any) -> bool:
-    return hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+    dtype = getattr(value, "dtype", None)
+    return dtype is not None and not isinstance(dtype, np.dtype) and jnp.issubdtype(dtype, jax.dtypes.prng_key)
 
 
 def fixed_or(key: Any) -> jax.Array:

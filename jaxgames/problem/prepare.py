@@ -14,6 +14,7 @@ from jaxgames.problem.location import LocationFamily
 from jaxgames.problem.players import PerPlayer, is_tuple, setting
 from jaxgames.problem.sets import Projection
 from jaxgames.tracing.node import Node, dynamic_leaves, with_dynamic_leaves
+from jaxgames.tracing.snapshot import remembered
 from jaxgames.tracing.traced import Traced, is_float, shape_of, trace_uncached
 
 # Beyond this, tracing each of the alike players on its own would take too long to do unasked.
@@ -163,10 +164,7 @@ class Preparer:
             result = function(with_dynamic_leaves(game.params, params), index if shared else i, x, last)
             return _as_scalar(result, name, game.dtype) if scalar else _as_arrays(result, game.dtype)
 
-        leaves, structure = jax.tree.flatten((game.params, game.x0, last))
-        layout = ((leaf.shape, leaf.dtype) if hasattr(leaf, "dtype") else id(leaf) for leaf in leaves)
-        identity = id(function), shared, i, structure, *layout
-        if identity not in self._seen:
+        def checked_trace() -> Traced:
             try:
                 traced = (trace_uncached if scalar else _trace_drawing)(call, *arguments)
             except Exception as error:
@@ -175,6 +173,14 @@ class Preparer:
             inspection.check_captured(traced, name)
             if not scalar:
                 inspection.check_uses_key(traced, lambda: _trace_drawing(call, *arguments))
+            return traced
+
+        leaves, structure = jax.tree.flatten((game.params, game.x0, last))
+        layout = ((leaf.shape, leaf.dtype) if hasattr(leaf, "dtype") else id(leaf) for leaf in leaves)
+        identity = id(function), shared, i, structure, *layout
+        if identity not in self._seen:
+            given = structure.unflatten([shape_of(leaf) if hasattr(leaf, "dtype") else leaf for leaf in leaves])
+            traced = remembered(function, (name, shared, i), given, checked_trace)
             # The function and params are kept so that their ids stay theirs.
             self._seen[identity] = traced, (function, game.params)
         traced = self._seen[identity][0]

@@ -43,13 +43,13 @@ def assemble(
         alike = len({group.code.observations_per_step for group in groups}) == 1
         coords["observations"] = (along, used[0][0]) if alike else ((*names, along), over_grid(used))
 
-    def dataset(part: Any, *dims: str) -> xr.Dataset:
-        variables = {}
+    def variables(part: Any, *dims: str) -> dict[str, Any]:
+        found = {}
         for k, name in enumerate(groups[0].code.metrics):
             values = over_grid([part(group, ledger, k) for group, ledger in zip(groups, ledgers, strict=True)])
             own = [f"{name}_dim_{axis}" for axis in range(values.ndim - len(names) - len(dims))]
-            variables[name] = (*names, *dims, *own), values
-        return xr.Dataset(variables, coords | ({"seed": np.arange(seeds)} if "seed" in dims else {}))
+            found[name] = (*names, *dims, *own), values
+        return found
 
     def curve(group: Group, values: np.ndarray, k: int) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -71,12 +71,15 @@ def assemble(
         },
         grid_coords | {"seed": np.arange(seeds)},
     )
+    mean = xr.Dataset(variables(lambda group, ledger, k: curve(group, ledger.mean[k], k), along), coords)
+    runs = None
+    if info["keep_runs"]:
+        kept = variables(lambda group, ledger, k: at_points(group, ledger.runs[k], 2), "seed", along)
+        runs = xr.Dataset(kept, coords | {"seed": np.arange(seeds)})
     return Sweep(
-        dataset(lambda group, ledger, k: curve(group, ledger.mean[k], k), along),
-        dataset(stderr, along),
-        dataset(lambda group, ledger, k: at_points(group, ledger.runs[k], 2), "seed", along)
-        if info["keep_runs"]
-        else None,
+        mean,
+        mean.copy(data={name: values for name, (_, values) in variables(stderr, along).items()}),
+        runs,
         cells,
         [group.x_tree.unflatten(ledger.answer[:-1]) for group, ledger in zip(groups, ledgers, strict=True)],
         info,

@@ -9,14 +9,13 @@ import jax
 import numpy as np
 
 from jaxgames.algorithms.mixed import as_algorithm
-from jaxgames.problem import checks
+from jaxgames.problem import checks, keys
 from jaxgames.problem.prepare import Preparer, cast, prepare
 from jaxgames.run import references, stepping
 from jaxgames.run.budget import Budget
 from jaxgames.run.grid import Grid, parameters
 from jaxgames.run.program import Code, program_of
 from jaxgames.run.seeds import Flat, arrays_for, on_host, over_seeds
-from jaxgames.tracing.fingerprint import array_digest
 
 Position = tuple[int, ...]
 
@@ -35,7 +34,7 @@ class Cell(NamedTuple):
 
 
 def _equal(a: Any, b: Any) -> bool:
-    return a is b or bool((a == b).all()) or array_digest(a) == array_digest(b)
+    return a is b or (bool((a == b).all()) if keys.is_key(a) else a.tobytes() == b.tobytes())
 
 
 def _across_cells(per_cell: tuple[Any, ...], by_seed: bool) -> Any:
@@ -113,7 +112,7 @@ class Cells:
         make = self.grid.maker(self._make_algorithm, self.grid.algorithm_axes, own)
         with self._naming(self.grid.algorithm_axes, own):
             if at is None:
-                flat = Flat.of(cast(as_algorithm(make()), dtype))
+                flat = Flat.of(as_algorithm(make()), dtype)
             else:
                 flat = self._flat(at, lambda game: cast(as_algorithm(make(game=game)), dtype))
             return flat, flat.at(0)

@@ -37,10 +37,11 @@ class Worker:
         self._shared = jax.device_put([v if v.shape[-2:] == (1, 1) else None for v in self._inputs], device)
         inputs = tuple(map(shape_of, self._inputs_of(Tile(range(1), range(1)))))
         structure = jax.tree.structure(group.code)
-        self.kernel = compile_kernel(structure, inputs, shape, keep_runs, device, self.x64)
+        every_step = np.count_nonzero(self.recorded) == group.steps
+        self.kernel = compile_kernel(structure, inputs, shape, keep_runs, every_step, device, self.x64)
         # A loop inside a step may cost any amount, so there the first leg measures it.
         has_loop = {"while", "scan", "pure_callback"} & (group.code.advance.primitives | group.code.measure.primitives)
-        step_bytes = essential(structure)[1] * shape.cells * shape.seeds
+        step_bytes = essential(structure)[1] * shape.runs
         self._leg_steps = 1 if has_loop else max(1, _FIRST_LEG_BYTES // step_bytes)
 
     def _inputs_of(self, tile: Tile) -> list[Any]:

@@ -75,6 +75,9 @@ def _moments(values: jax.Array, count: jax.Array, seed_axis: int) -> list[jax.Ar
 
 
 def _loop(code: Code, shape: TileShape, inputs: list[Any]) -> Loop:
+    if shape.runs == 1:
+        # Even lanes of size 1 make XLA pick layouts that it must copy between in every step.
+        return Loop(code, [value.reshape(value.shape[:-2]) for value in inputs], rank=0)
     return Loop(code, [_lane_order(value, shape) for value in inputs], rank=2)
 
 
@@ -83,14 +86,15 @@ def _lane_order(value: jax.Array, shape: TileShape) -> jax.Array:
     return jnp.swapaxes(value, -1, -2) if shape.cells_last else value
 
 
-def _advance_tile(code: Code, shape: TileShape, keep_runs: bool, *arguments: Any) -> Leg:
+def _advance_tile(code: Code, shape: TileShape, keep_runs: bool, every_step: bool, *arguments: Any) -> Leg:
     inputs, count, state, first, steps, records = arguments
     loop = _loop(code, shape, inputs)
     state = lax.cond(first == 0, loop.start, lambda: state)
-    state, trace = loop.run(state, first, steps, records)
+    state, trace = loop.run(state, first, steps, records, every_step and shape.runs > 1)
     tile = (shape.seeds, shape.cells) if shape.cells_last else (shape.cells, shape.seeds)
 
     def filled(value: jax.Array) -> jax.Array:
+        value = lanes.with_lanes(value, 2 - loop.rank)
         return jnp.broadcast_to(value, (*value.shape[:-2], *tile))
 
     moments = [_moments(filled(values), count, -2 if shape.cells_last else -1) for values in trace]
@@ -105,16 +109,14 @@ def _advance_tile(code: Code, shape: TileShape, keep_runs: bool, *arguments: Any
 
 @functools.lru_cache(CACHE_SIZE)
 def compile_kernel(
-    structure: Any, inputs: tuple[Any, ...], shape: TileShape, keep_runs: bool, device: Any, x64: bool
+    structure: Any, inputs: tuple[Any, ...], shape: TileShape, keep_runs: bool, every_step: bool, device: Any, x64: bool
 ) -> Kernel:
     """Compile for one device. Tiles need nothing of each other, and JAX 0.10 cannot partition Philox draws."""
     code, sharding = essential(structure)[0], make_single_device_sharding(device)
     state = jax.eval_shape(lambda inputs: _loop(code, shape, inputs).start(), list(inputs))
     counter, records = jax.ShapeDtypeStruct((), np.int32), jax.ShapeDtypeStruct((shape.records,), np.int32)
-    options = (
-        _CPU_OPTIONS | (_LANE_OPTIONS if shape.cells * shape.seeds > 1 else {}) if device.platform == "cpu" else None
-    )
-    function = functools.partial(_advance_tile, code, shape, keep_runs)
+    options = _CPU_OPTIONS | (_LANE_OPTIONS if shape.runs > 1 else {}) if device.platform == "cpu" else None
+    function = functools.partial(_advance_tile, code, shape, keep_runs, every_step)
     jitted = jax.jit(function, in_shardings=sharding, out_shardings=sharding, compiler_options=options)
     with full_precision():
         call = jitted.lower(list(inputs), counter, state, counter, counter, records).compile()

@@ -40,11 +40,14 @@ class Loop:
     def answer(self, state: Sequence[Any]) -> list[Any]:
         return self._evaluate(self.code.answer, state, 0)
 
-    def run(self, state: list[Any], first: Any, steps: Any, records: Any) -> tuple[list[Any], list[Any]]:
+    def run(
+        self, state: list[Any], first: Any, steps: Any, records: Any, every_step: bool = False
+    ) -> tuple[list[Any], list[Any]]:
         """Take `steps` steps from step `first`; a Python int makes the loop differentiable.
 
         Args:
             records: the numbers of steps, rising and perhaps padded with −1, after which to measure.
+            every_step: whether these are known to hold all steps from 1, which spares the loop a branch.
 
         Returns:
             The state, and for each metric an array with the records on its first axis.
@@ -58,17 +61,21 @@ class Loop:
 
         shapes = jax.eval_shape(measure, state, 0)
 
-        def record(state: list[Any], taken: Any, position: Any, trace: list[Any]) -> tuple[Any, list[Any]]:
+        def record(state: list[Any], taken: Any, position: Any, trace: list[Any], surely: bool) -> list[Any]:
             if not trace:
-                return position, trace
-            due = lax.dynamic_index_in_dim(records, position, keepdims=False, allow_negative_indices=False) == taken
-            values = lax.cond(due, lambda: measure(state, taken), lambda: [jnp.zeros(s.shape, s.dtype) for s in shapes])
+                return [state, position, trace]
+            if surely:
+                state = lax.optimization_barrier(state)
+                due, values = jnp.array(True), measure(state, taken)
+            else:
+                due = lax.dynamic_index_in_dim(records, position, keepdims=False, allow_negative_indices=False) == taken
+                values = lax.cond(due, lambda: measure(state, taken), lambda: jax.tree.map(jnp.zeros_like, shapes))
             # Writing every step, to be overwritten until one is due, keeps the buffer out of the branch.
             trace = [
                 lax.dynamic_update_index_in_dim(buffer, value, position, 0, allow_negative_indices=False)
                 for buffer, value in zip(trace, values, strict=True)
             ]
-            return position + due.astype(jnp.int32), trace
+            return [state, position + due.astype(jnp.int32), trace]
 
         alone = all(math.prod(value.shape[value.ndim - rank :]) == 1 for value in self.fixed)
         draws = Draws(stages.ahead, constants, self.fixed[-1].shape[1:], alone)
@@ -82,12 +89,12 @@ class Loop:
                 state, position, trace = carry
                 moved = lanes.evaluate(stages.each, [*constants, *at_step(drawn, j), *state], rank)
                 state = [jnp.broadcast_to(new, old.shape) for new, old in zip(moved, state, strict=True)]
-                return state, *record(state, taken + jnp.int32(j) + 1, position, trace)
+                return record(state, taken + jnp.int32(j) + 1, position, trace, every_step)
 
             return lax.fori_loop(0, length, step, carry)
 
         trace = [jnp.zeros((len(records), *shape.shape), shape.dtype) for shape in shapes]
-        carry = state, *record(state, jnp.int32(0), jnp.int32(0), trace)
+        carry = record(state, jnp.int32(0), jnp.int32(0), trace, False)
         if isinstance(steps, int):
             if steps >= block:
                 carry = lax.fori_loop(0, steps // block, lambda number, carry: run_block(number, carry, block), carry)

@@ -14,6 +14,7 @@ from jaxgames.problem import checks, keys
 from jaxgames.problem.distributions import BlackBox
 from jaxgames.problem.game import Game
 from jaxgames.problem.players import size
+from jaxgames.run.seeds import on_host
 from jaxgames.run.solve import as_reference
 from jaxgames.tracing.traced import CACHE_SIZE, full_precision, is_traced, shape_of
 
@@ -78,12 +79,8 @@ def find_reference(reference: Any, make_game: Callable[[], Game], game: Game, ta
     if not isinstance(reference, Equilibrium):
         return [as_reference(game, reference), np.zeros((), game.dtype)]
     point = checked(reference, "reference point for the sweep", check=True).x
-    variance = sum((_on_host(leaf) ** 2).sum() for leaf in jax.tree.leaves(reference.stderr))
+    variance = sum((on_host(leaf) ** 2).sum() for leaf in jax.tree.leaves(reference.stderr))
     return [as_reference(game, point), variance]
-
-
-def _on_host(leaf: Any) -> Any:
-    return checks.numpy_for(leaf).asarray(leaf)
 
 
 def describe_reference(reference: Any, targets: set[Any]) -> str | None:

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgames.problem import keys
-from jaxgames.tracing.traced import Traced, compiled, shape_of, trace
+from jaxgames.problem.prepare import cast
+from jaxgames.tracing.traced import Traced, compiled, is_traced, shape_of, trace
 
 _AT_ONCE = 16
 
@@ -19,7 +20,7 @@ def arrays_for(leaf: Any) -> Any:
 
 
 def on_host(leaf: Any) -> Any:
-    return leaf if keys.is_key(leaf) else np.asarray(leaf)
+    return leaf if keys.is_key(leaf) or is_traced(leaf) else np.asarray(leaf)
 
 
 class Flat(NamedTuple):
@@ -31,8 +32,9 @@ class Flat(NamedTuple):
     shapes: tuple[Any, ...]
 
     @staticmethod
-    def of(tree: Any) -> "Flat":
+    def of(tree: Any, dtype: np.dtype | None = None) -> "Flat":
         leaves, structure = jax.tree.flatten(tree)
+        leaves = leaves if dtype is None else cast(leaves, dtype)
         layout = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         return Flat(structure, list(map(on_host, leaves)), (False,) * len(leaves), layout)
 

@@ -28,6 +28,10 @@ class TileShape(NamedTuple):
     records: int
 
     @property
+    def runs(self) -> int:
+        return self.cells * self.seeds
+
+    @property
     def cells_last(self) -> bool:
         """Whether cells, not seeds, lie along the vector instructions."""
         return self.cells >= min(VECTOR, self.seeds)

@@ -10,7 +10,7 @@ import numpy as np
 
 def is_dynamic(leaf: object) -> bool:
     """Whether a value is traced under `jit`; ints, bools, strings and functions are not."""
-    return isinstance(leaf, (jax.Array, np.ndarray, np.floating, float, Node))
+    return type(leaf) not in (str, int, bool) and isinstance(leaf, (np.ndarray, Node, float, np.floating, jax.Array))
 
 
 def dynamic_leaves(tree: Any) -> list[Any]:

@@ -49,12 +49,12 @@ def shape_of(value: Any) -> jax.ShapeDtypeStruct:
 
 def is_traced(*trees: Any) -> bool:
     # Checks ask this of every number in every cell of a sweep, so the usual case skips the flattening.
-    return any(
-        isinstance(leaf, jax.core.Tracer)
-        for tree in trees
-        if not isinstance(tree, (np.ndarray, np.generic, int, float))
-        for leaf in jax.tree.leaves(tree)
-    )
+    for tree in trees:
+        if not isinstance(tree, (np.ndarray, np.generic, int, float)):
+            for leaf in jax.tree.leaves(tree):
+                if isinstance(leaf, jax.core.Tracer):
+                    return True
+    return False
 
 
 def is_float(value: Any) -> bool:
