@@ -28,7 +28,8 @@ BOSTON_PRICE = 10
 
 def _loss(params: dict[str, Any], i: Any, x: jax.Array, z: jax.Array) -> jax.Array:
     own = x[i]
-    return -0.5 * z @ (own + params["counted_price"]) + 0.5 * params["regularization"][i] * own @ own
+    counted = own + params["price"] if params["whole_fare"] else own
+    return -0.5 * z @ counted + 0.5 * params["regularization"][i] * own @ own
 
 
 def _demand(data: Any, price: Any) -> tuple[Any, Any, tuple[str, ...], tuple[str, ...]]:
@@ -117,7 +118,7 @@ def rideshare(
     checks.positive(regularization, "regularization", or_zero=True)
     params = {
         "price": price,
-        "counted_price": price * bool(whole_fare),
+        "whole_fare": bool(whole_fare),
         "regularization": regularization,
         "mean_demand": mean,
         "companies": companies,

@@ -118,7 +118,7 @@ def revenue(game: Game, x: Any = None, *, ax: Axes | None = None) -> Axes:
     ax.set_yticks(rows, list(map(style.text, locations)))
     ax.set_ylim(len(locations) - 0.5, -0.5)
     ax.axvline(0, color="k", linewidth=0.8)
-    note = "" if game.params["counted_price"] else "\n(the loss counts only the surcharge, so revenue can fall)"
+    note = "" if game.params["whole_fare"] else "\n(the loss counts only the surcharge, so revenue can fall)"
     ax.set_xlabel(f"change in expected daily revenue{' at Nash' * (x is None)}{note}")
     ax.set_axisbelow(True)
     ax.grid(axis="x", alpha=0.25, linewidth=0.5)

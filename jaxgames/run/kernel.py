@@ -90,7 +90,7 @@ def _advance_tile(code: Code, shape: TileShape, keep_runs: bool, every_step: boo
     inputs, count, state, first, steps, records = arguments
     loop = _loop(code, shape, inputs)
     state = lax.cond(first == 0, loop.start, lambda: state)
-    state, trace = loop.run(state, first, steps, records, every_step and shape.runs > 1)
+    state, trace = loop.run(state, first, steps, records, every_step)
     tile = (shape.seeds, shape.cells) if shape.cells_last else (shape.cells, shape.seeds)
 
     def filled(value: jax.Array) -> jax.Array:

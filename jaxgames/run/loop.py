@@ -1,8 +1,8 @@
 """The loop over steps, for one run (no lanes) and for a tile of runs alike."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,49 @@ from jax import lax
 from jaxgames.run import lanes
 from jaxgames.run.draws import Draws, at_step
 from jaxgames.run.program import Code
-from jaxgames.run.stages import split, varying
+from jaxgames.run.stages import Stages, split, varying
 from jaxgames.tracing.graph import Graph
+from jaxgames.tracing.like_terms import with_like_terms_collected
 from jaxgames.tracing.simplify import simplified
+
+
+class _Carry(NamedTuple):
+    """`position` is that of the next record in `trace`."""
+
+    state: list[Any]
+    position: Any
+    trace: list[Any]
+
+
+class _Recorder:
+    """Writes `measure(state, steps taken)` into the trace after the numbers of steps in `records`."""
+
+    def __init__(self, measure: Callable[[list[Any], Any], list[Any]], state: list[Any], records: Any) -> None:
+        self.measure, self.records = measure, jnp.append(records, jnp.int32(-1))
+        self.shapes = jax.eval_shape(measure, state, 0)
+
+    def start(self, state: list[Any]) -> _Carry:
+        trace = [jnp.zeros((len(self.records), *shape.shape), shape.dtype) for shape in self.shapes]
+        return self.if_due(_Carry(state, jnp.int32(0), trace), jnp.int32(0))
+
+    def next_due(self, carry: _Carry) -> Any:
+        return lax.dynamic_index_in_dim(self.records, carry.position, keepdims=False, allow_negative_indices=False)
+
+    def _write(self, carry: _Carry, values: list[Any], moves_on: Any) -> _Carry:
+        trace = [
+            lax.dynamic_update_index_in_dim(buffer, value, carry.position, 0, allow_negative_indices=False)
+            for buffer, value in zip(carry.trace, values, strict=True)
+        ]
+        return _Carry(carry.state, carry.position + jnp.int32(moves_on), trace)
+
+    def now(self, carry: _Carry, taken: Any) -> _Carry:
+        return self._write(carry, self.measure(carry.state, taken), 1)
+
+    def if_due(self, carry: _Carry, taken: Any) -> _Carry:
+        due = self.next_due(carry) == taken
+        # Writing in any case, to be overwritten until one is due, keeps the buffer out of the branch.
+        values = lax.cond(due, self.measure, lambda *_: jax.tree.map(jnp.zeros_like, self.shapes), carry.state, taken)
+        return self._write(carry, values, due)
 
 
 class Loop:
@@ -40,6 +80,12 @@ class Loop:
     def answer(self, state: Sequence[Any]) -> list[Any]:
         return self._evaluate(self.code.answer, state, 0)
 
+    def _stages(self) -> Stages:
+        advance = simplified(self.code.advance.inlined())
+        if self.rank:
+            advance = with_like_terms_collected(advance, self.code.state_slots(advance)).inlined()
+        return split(advance, self.fixed, self.rank)
+
     def run(
         self, state: list[Any], first: Any, steps: Any, records: Any, every_step: bool = False
     ) -> tuple[list[Any], list[Any]]:
@@ -47,54 +93,44 @@ class Loop:
 
         Args:
             records: the numbers of steps, rising and perhaps padded with −1, after which to measure.
-            every_step: whether these are known to hold all steps from 1, which spares the loop a branch.
+            every_step: whether these are known to hold all steps from 1, which spares the loop its branch.
 
         Returns:
             The state, and for each metric an array with the records on its first axis.
         """
-        rank, stages = self.rank, split(simplified(self.code.advance.inlined()), self.fixed, self.rank)
+        rank, stages = self.rank, self._stages()
         constants = lanes.evaluate(stages.once, self.fixed, rank)
-        records = jnp.append(records, jnp.int32(-1))
-
-        def measure(state: list[Any], taken: Any) -> list[Any]:
-            return self._evaluate(self.code.measure, state, first + taken)
-
-        shapes = jax.eval_shape(measure, state, 0)
-
-        def record(state: list[Any], taken: Any, position: Any, trace: list[Any], surely: bool) -> list[Any]:
-            if not trace:
-                return [state, position, trace]
-            if surely:
-                state = lax.optimization_barrier(state)
-                due, values = jnp.array(True), measure(state, taken)
-            else:
-                due = lax.dynamic_index_in_dim(records, position, keepdims=False, allow_negative_indices=False) == taken
-                values = lax.cond(due, lambda: measure(state, taken), lambda: jax.tree.map(jnp.zeros_like, shapes))
-            # Writing every step, to be overwritten until one is due, keeps the buffer out of the branch.
-            trace = [
-                lax.dynamic_update_index_in_dim(buffer, value, position, 0, allow_negative_indices=False)
-                for buffer, value in zip(trace, values, strict=True)
-            ]
-            return [state, position + due.astype(jnp.int32), trace]
-
+        recorder = _Recorder(lambda now, taken: self._evaluate(self.code.measure, now, first + taken), state, records)
         alone = all(math.prod(value.shape[value.ndim - rank :]) == 1 for value in self.fixed)
         draws = Draws(stages.ahead, constants, self.fixed[-1].shape[1:], alone)
         block = draws.block
 
-        def run_block(number: Any, carry: Any, length: Any) -> Any:
+        def run_block(number: Any, carry: _Carry, length: Any) -> _Carry:
             taken = jnp.int32(number) * block
             drawn = draws.make(first + taken, length if isinstance(length, int) else block)
 
-            def step(j: Any, carry: Any) -> Any:
-                state, position, trace = carry
+            def step(j: Any, state: list[Any]) -> list[Any]:
                 moved = lanes.evaluate(stages.each, [*constants, *at_step(drawn, j), *state], rank)
-                state = [jnp.broadcast_to(new, old.shape) for new, old in zip(moved, state, strict=True)]
-                return record(state, taken + jnp.int32(j) + 1, position, trace, every_step)
+                return [jnp.broadcast_to(new, old.shape) for new, old in zip(moved, state, strict=True)]
 
-            return lax.fori_loop(0, length, step, carry)
+            def step_and_record(j: Any, carry: _Carry) -> _Carry:
+                state = step(j, carry.state)
+                carry = carry._replace(state=lax.optimization_barrier(state) if rank else state)
+                return (recorder.now if every_step else recorder.if_due)(carry, taken + jnp.int32(j) + 1)
 
-        trace = [jnp.zeros((len(records), *shape.shape), shape.dtype) for shape in shapes]
-        carry = record(state, jnp.int32(0), jnp.int32(0), trace, False)
+            def to_next_record(j: Any, carry: _Carry) -> tuple[Any, _Carry]:
+                due = recorder.next_due(carry) - taken
+                end = jnp.where(due > j, jnp.minimum(due, length), length)
+                carry = carry._replace(state=lax.fori_loop(j, end, step, carry.state))
+                return end, recorder.if_due(carry, taken + end)
+
+            if not carry.trace:
+                return carry._replace(state=lax.fori_loop(0, length, step, carry.state))
+            if every_step or isinstance(length, int):
+                return lax.fori_loop(0, length, step_and_record, carry)
+            return lax.while_loop(lambda at: at[0] < length, lambda at: to_next_record(*at), (jnp.int32(0), carry))[1]
+
+        carry = recorder.start(state)
         if isinstance(steps, int):
             if steps >= block:
                 carry = lax.fori_loop(0, steps // block, lambda number, carry: run_block(number, carry, block), carry)
@@ -107,4 +143,4 @@ class Loop:
                 lambda n, carry: run_block(n, carry, jnp.minimum(block, steps - n * block)),
                 carry,
             )
-        return carry[0], [buffer[:-1] for buffer in carry[2]]
+        return carry.state, [buffer[:-1] for buffer in carry.trace]

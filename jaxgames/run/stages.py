@@ -49,9 +49,16 @@ def split(step: Graph, fixed: Sequence[Any], rank: int) -> Stages:
     early = step.dependents(fixed_slots) - timed - late
     drawn = timed - late
 
+    # Storing a broadcast, or the rows that drawn indices pick from a table, would only make them larger.
+    spread = {op.outputs[0] for op in step.ops if op.name == "broadcast_in_dim"}
+    rows = set[Slot]()
+    for op in step.ops:
+        picks_rows = op.name in ("gather", "dynamic_slice") and op.inputs[0] not in timed and op.outputs[0] in drawn
+        if picks_rows or (op.name in ("reshape", "squeeze") and op.inputs[0] in rows):
+            rows.add(op.outputs[0])
+
     def handed_over(stored: set[Slot], outputs: Sequence[Slot], effects: bool) -> list[Slot]:
-        # Storing a broadcast would only make it larger.
-        stored = stored - {op.outputs[0] for op in step.ops if op.name == "broadcast_in_dim"}
+        stored = stored - spread - rows
         return [slot for slot in step.between(stored, outputs, effects=effects).reads() if slot in stored]
 
     crossing = handed_over(early | drawn, step.outputs, True)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxgames.tracing.graph import Graph, Op
-from jaxgames.tracing.traced import shape_of
+from jaxgames.tracing.traced import retraced
 
 # Constants larger than this are cheaper to compute than to store in the program.
 _LARGEST_CONSTANT = 2**16
@@ -52,5 +52,4 @@ def simplified(graph: Graph) -> Graph:
             return [jax.lax.reshape(operands[0], op.outputs[0].aval.shape)]
         return op.bind(operands[0], value) if op.name == "gather" else op.bind(value, *operands[1:])
 
-    traced = Graph.of(jax.make_jaxpr(lambda *inputs: graph(inputs, apply))(*(shape_of(s.aval) for s in graph.inputs)))
-    return traced.between(traced.inputs, traced.outputs, effects=True)
+    return retraced(graph, apply)

@@ -107,6 +107,13 @@ def trace_uncached(function: Callable[..., Any], *arguments: Any) -> Traced:
         return trace(function, *arguments)
 
 
+def retraced(graph: Graph, apply: Callable[..., list[Any]]) -> Graph:
+    """The graph that comes of `apply(op, *operands)` for each operation, without what is then unused."""
+    shapes = (shape_of(slot.aval) for slot in graph.inputs)
+    traced = Graph.of(jax.make_jaxpr(lambda *inputs: graph(inputs, apply))(*shapes))
+    return traced.between(traced.inputs, traced.outputs, effects=True)
+
+
 @functools.lru_cache(CACHE_SIZE)
 def _jitted(function: Callable[..., Any], structure: Any, options: tuple[tuple[str, Any], ...]) -> Any:
     def flat(*leaves: Any) -> Any:
