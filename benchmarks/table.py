@@ -41,7 +41,7 @@ def work(case, method, shape, scale):
     return int(max(4, 32 / cells, 2 ** np.round(np.log2(run_steps / steps / cells)))), steps
 
 
-def compare(case, method, shape, scale, repeats, corrected=False):
+def compare(case, method, shape, scale, repeats, corrections=2):
     """Hand-written time over ours, for `sweep` and on a long run also for `solve`."""
     seeds, steps = work(case, method, shape, scale)
     record, key, game = 100 if shape == "long sweep" else RECORD, jax.random.key(0), case.make()
@@ -65,9 +65,9 @@ def compare(case, method, shape, scale, repeats, corrected=False):
 
     programs = [lambda: jax.device_get(theirs(eta, penalty, keys)), sweep, *([solve] if seeds == 1 else [])]
     programs[0]()
-    # A poor guess of the work is corrected once, from the hand-written time alone.
-    if not corrected and (taken := seconds(programs[0])[0]) < 0.4 * scale * SECONDS:
-        return compare(case, method, shape, scale * scale * SECONDS / taken, repeats, corrected=True)
+    # A poor guess of the work is corrected from the hand-written time alone.
+    if corrections and (taken := seconds(programs[0])[0]) < 0.4 * scale * SECONDS:
+        return compare(case, method, shape, scale * scale * SECONDS / taken, repeats, corrections - 1)
     hand, *ours = side_by_side(*programs, repeats=repeats)
     agree = seeds == 1 or curves_agree(*ours[0].result, hand.result[0], hand.result[1] / np.sqrt(seeds - 1))
     return [hand.warm / timing.warm for timing in ours], agree, f"{seeds} x {steps}, {hand.warm:.2f} s by hand"

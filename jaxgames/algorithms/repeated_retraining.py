@@ -8,8 +8,9 @@ import jax.numpy as jnp
 
 from jaxgames.algorithms.descent import State
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
+from jaxgames.equilibria.guess import guess
 from jaxgames.equilibria.inequality import Inequality
-from jaxgames.equilibria.newton import affine_guess, find_root
+from jaxgames.equilibria.newton import find_root
 from jaxgames.problem import checks
 from jaxgames.problem.game import Game
 from jaxgames.problem.players import subtract, unvector, vector
@@ -35,7 +36,7 @@ class RepeatedRetraining(Algorithm):
 
         # The batch's sampling error is far above the last digits.
         problem = Inequality.of_game(game, field).replace(roundings=100)
-        root = find_root(problem, *affine_guess(problem, vector(seen.deployed)))
+        root = find_root(problem, *guess(problem, vector(seen.deployed)))
         return State(unvector(jnp.where(root.converged, root.x, jnp.nan), state.x))
 
 

@@ -66,6 +66,11 @@ class Inequality(Node):
         """Each coordinate gets the largest value of its block."""
         return values if self.blocks is None else jax.ops.segment_max(values, self.blocks, len(values))[self.blocks]
 
+    def is_negligible(self, residual: jax.Array, scale: jax.Array, slack: Any = 0) -> jax.Array:
+        """Whether rounding explains a residual, whose terms are of this size."""
+        eps = float(jnp.finfo(residual.dtype).eps)
+        return jnp.all(jnp.abs(residual) <= self.roundings * eps * scale + eps**2 + slack)
+
     def residual(self, x: jax.Array, move: jax.Array) -> jax.Array:
         """x − proj(x − move), without losing a small move to rounding beside a large x."""
         projected = self.project(x - move)

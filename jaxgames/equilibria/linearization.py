@@ -38,10 +38,10 @@ class Linearization:
         concave: where the diagonal of J is negative.
     """
 
-    def __init__(self, problem: Inequality, x: jax.Array) -> None:
+    def __init__(self, problem: Inequality, x: jax.Array, *, dense: bool = True) -> None:
         self.problem, self.x = problem, x
         self.value, self.times = jax.linearize(problem.field, x)
-        self.dense = len(x) <= LARGEST_DENSE
+        self.dense = dense and len(x) <= LARGEST_DENSE
         candidates = self._measure_matrix() if self.dense else self._measure_products()
         # Where F is flat, let a step be as long as x.
         stiffness = _first_positive(*candidates, jnp.abs(self.value) / (1 + jnp.abs(x)))
@@ -61,13 +61,17 @@ class Linearization:
 
     def _measure_products(self) -> list[jax.Array]:
         signs = np.random.default_rng(0).choice(np.array([-1, 1], self.x.dtype), (_PROBES, len(self.x)))
-        rows = jnp.abs(jax.lax.map(self.times, jnp.concatenate([signs, self.x[None]])))
+        rows = jnp.abs(jax.lax.map(self.times, signs) if len(self.x) > LARGEST_DENSE else jax.vmap(self.times)(signs))
         finite, tangent = jnp.isfinite(rows[0]), self.times
-        self.times, rows = lambda v: jnp.where(finite, tangent(v), 0), finite_or_zero(rows)
-        row_norms = rows[:-1].mean(0)
+        self.times = lambda v: jnp.where(finite, tangent(v), 0)
+        row_norms, along_x = finite_or_zero(rows).mean(0), finite_or_zero(jnp.abs(tangent(self.x)))
         self.concave = jnp.zeros(len(self.x), bool)
-        self.magnitude = lambda x: rows[-1] + row_norms * jnp.abs(x)
+        self.magnitude = lambda x: along_x + row_norms * jnp.abs(x)
         return [row_norms]
+
+    def scale(self, x: jax.Array) -> jax.Array:
+        """What the rounding error of each coordinate's residual is proportional to."""
+        return self.problem.pooled(jnp.maximum(jnp.abs(x), self.magnitude(x) / self.stiffness))
 
     def solver(self, damping: jax.Array, accuracy: float) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
         """The step γ, and a solver for the derivative of y ↦ y − proj(y − γ (F(y) + damping D (y − x))) at x."""

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from jaxgames.equilibria.inequality import Inequality
-from jaxgames.equilibria.linearization import LARGEST_DENSE, Linearization, finite_or_zero
+from jaxgames.equilibria.linearization import Linearization, finite_or_zero
 
 MOST_STEPS = 500
 # With this much damping a step is short enough to trust even if the residual does not fall.
@@ -45,11 +45,6 @@ def _norm(values: jax.Array) -> jax.Array:
     return largest * jnp.linalg.norm(values / jnp.where(largest > 0, largest, 1))
 
 
-def _scale(local: Linearization, x: jax.Array) -> jax.Array:
-    """What the rounding error of each coordinate's residual is proportional to."""
-    return local.problem.pooled(jnp.maximum(jnp.abs(x), local.magnitude(x) / local.stiffness))
-
-
 def _next_point(problem: Inequality, local: Linearization, damping: jax.Array) -> tuple[jax.Array, jax.Array]:
     x, eps = local.x, float(jnp.finfo(local.x.dtype).eps)
     # Newton's method would climb to a maximum; this much damping turns it downhill.
@@ -77,9 +72,9 @@ def _iterate(problem: Inequality, search: _Search) -> _Search:
     eps, local = float(limits.eps), Linearization(problem, x)
     step = 1 / local.stiffness
     residual = jnp.abs(problem.residual(x, step * local.value))
-    scale = _scale(local, x)
+    scale = local.scale(x)
     slack = 0 if problem.slack is None else step * problem.slack(x)
-    exact = jnp.all(residual <= problem.roundings * eps * scale + eps**2 + 0.1 * slack)
+    exact = problem.is_negligible(residual, scale, 0.1 * slack)
     # Rounding inside F can be larger than its Jacobian lets us see, so being close is enough once progress stops.
     close = jnp.all(residual <= 1000 * eps * scale + 100 * eps + slack)
     size = _norm(residual)
@@ -132,25 +127,6 @@ def _implicit_derivative(primals: Any, tangents: Any) -> tuple[Root, Root]:
 
 
 find_root.defjvp(_implicit_derivative, symbolic_zeros=True)
-
-
-def affine_guess(problem: Inequality, start: jax.Array) -> tuple[jax.Array, Any]:
-    """Arguments for `find_root`: for an affine field one projected Newton step, and whether it is the solution.
-
-    When the same Jacobian recurs in a loop or a batch, its inverse is computed only once.
-    """
-    if not problem.is_affine or len(start) > LARGEST_DENSE:
-        return start, False
-    problem, start = jax.lax.stop_gradient((problem, start))
-    local = Linearization(problem, start)
-    guess = problem.project(start - jnp.linalg.inv(local.matrix) @ local.value)
-    residual = problem.residual(guess, problem.field(guess) / local.stiffness)
-    solved = jnp.all(
-        jnp.abs(residual)
-        <= problem.roundings * jnp.finfo(start.dtype).eps * _scale(local, jnp.abs(guess) + jnp.abs(start))
-    )
-    solved &= ~local.concave.any()
-    return jnp.where(solved, guess, start), solved
 
 
 def sampling_error(problem: Inequality, x: jax.Array, group_fields: jax.Array) -> jax.Array:

@@ -11,6 +11,8 @@ from jaxgames.problem import checks
 # On a CPU Philox draws about twice as fast as JAX's default, and compiles several times faster.
 FAST, DEFAULT = "philox4x32", "threefry2x32"
 STREAMS = 1024
+# 2³² over the plastic number and its square: their multiples spread evenly over the pairs of words.
+_STRIDES = np.array([0xC13FA9A9, 0x91E10DA5], np.uint32)
 
 
 def as_key(key: Any) -> jax.Array:
@@ -47,6 +49,12 @@ def stream(words: jax.Array, number: int, step: Any = 0, player: Any = 0) -> jax
     """
     step, player = jnp.asarray(step, jnp.uint32), jnp.asarray(player, jnp.uint32)
     return jax.random.wrap_key_data(jnp.stack([words[0] + (player * STREAMS + number), words[1] + step]), impl=FAST)
+
+
+def several(key: jax.Array, count: int) -> jax.Array:
+    """`count` keys from one of `stream`. They lie far from all others, again with no hashing."""
+    offsets = jnp.arange(count, dtype=jnp.uint32)[:, None] * _STRIDES[None]
+    return jax.random.wrap_key_data(jax.random.key_data(key)[None] + offsets, impl=FAST)
 
 
 def key_shape() -> jax.ShapeDtypeStruct:

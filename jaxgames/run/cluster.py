@@ -7,32 +7,11 @@ import numpy as np
 import psutil
 from jax.experimental import multihost_utils
 
+from jaxgames.run import lapack
 from jaxgames.run.cells import Group
 from jaxgames.run.ledger import Ledger
 
 _MESSAGE_BYTES = 2**24
-
-
-# On a CPU these wait for XLA's thread pool from inside it, so that calls which together fill the pool deadlock.
-_BLOCKING = frozenset(
-    [
-        "cholesky",
-        "eig",
-        "eigh",
-        "fft",
-        "geqp3",
-        "geqrf",
-        "hessenberg",
-        "householder_product",
-        "lu",
-        "qr",
-        "schur",
-        "svd",
-        "triangular_solve",
-        "tridiagonal",
-        "tridiagonal_solve",
-    ]
-)
 
 
 class Hardware(NamedTuple):
@@ -53,10 +32,7 @@ def hardware_for(groups: list[Group]) -> Hardware:
     devices = tuple(_local_devices())
     if devices[0].platform != "cpu":
         return Hardware(devices, 2 * len(devices))
-    names = frozenset[str]().union(
-        *(graph.primitives for g in groups for graph in (g.code.start, g.code.advance, g.code.measure))
-    )
-    if names & _BLOCKING:
+    if any(lapack.needs_the_pool(graph) for g in groups for graph in g.code.graphs):
         return Hardware(devices[:1], 1)
     process = psutil.Process()
     cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1

@@ -21,15 +21,18 @@ class Draws:
     Args:
         seed_lanes: the lanes of the run's key.
         alone: whether there is just one run.
+        longest: the most steps in a block.
     """
 
-    def __init__(self, ahead: Graph, constants: Sequence[Any], seed_lanes: tuple[int, ...], alone: bool) -> None:
+    def __init__(
+        self, ahead: Graph, constants: Sequence[Any], seed_lanes: tuple[int, ...], alone: bool, longest: int
+    ) -> None:
         self.ahead, self.constants, self.rank, self.alone = ahead, constants, len(seed_lanes), alone
         # The innermost axis must be long. That is the seeds if they are many and come last, and else the steps.
         self.steps_last = math.prod(seed_lanes[-1:]) < SHORTEST_BLOCK
         widest = max((slot.bytes for op in ahead.ops for slot in op.outputs), default=1) * math.prod(seed_lanes) or 1
         block = max(BLOCK_BYTES // widest, min(SHORTEST_BLOCK, MOST_BYTES // widest) if self.steps_last else 1, 1)
-        self.block: int = min(LONGEST_BLOCK, 2 ** int(math.log2(block)))
+        self.block: int = min(longest, 2 ** int(math.log2(block)))
 
     def make(self, first: Any, length: int) -> list[tuple[Any, int]]:
         """Each value for `length` steps from `first`, with the axis that its steps lie along."""

@@ -29,13 +29,13 @@ def plan(groups: list[Group], seeds: int, keep_runs: bool, hardware: Hardware) -
     """The tile shape of each group, unless the sweep cannot fit."""
     memory = cluster.device_bytes(hardware.devices)
     workers = jax.process_count() * (hardware.threads if memory is None else len(hardware.devices))
-    sizes = [tiling.essential(jax.tree.structure(group.code))[1:] for group in groups]
-    one_run = {"one run's working memory: use a smaller batch_size or game": max(peak for _, peak in sizes)}
+    sizes = [tiling.essential(jax.tree.structure(group.code))[1] for group in groups]
+    one_run = {"one run's working memory: use a smaller batch_size or game": max(size.peak for size in sizes)}
     tiling.refuse_if_too_large(tiling.result_bytes(groups, seeds, keep_runs) | one_run, cluster.host_bytes(), "host")
     if memory is not None:
         tiling.refuse_if_too_large(one_run, memory, "device")
     return [
-        tiling.choose_shape(group, seeds, *size, workers, memory) for group, size in zip(groups, sizes, strict=True)
+        tiling.choose_shape(group, seeds, size, workers, memory) for group, size in zip(groups, sizes, strict=True)
     ]
 
 

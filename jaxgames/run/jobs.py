@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxgames.run.cells import Group
 from jaxgames.run.kernel import compile_kernel
+from jaxgames.run.loop import Pace
 from jaxgames.run.tiling import Tile, TileShape, essential
 from jaxgames.tracing.traced import shape_of
 
@@ -33,15 +34,18 @@ class Worker:
     def __init__(self, group: Group, words: np.ndarray, shape: TileShape, keep_runs: bool, device: Any) -> None:
         self.group, self.shape, self.x64 = group, shape, jax.enable_x64.value
         self.recorded, self._inputs = np.unique(group.recorded), [*group.numbers, words.T[:, None]]
-        # What all tiles share goes to the device once.
-        self._shared = jax.device_put([v if v.shape[-2:] == (1, 1) else None for v in self._inputs], device)
+        # What all tiles share goes to the device once, unless it is so small that sending it costs less.
+        self._shared = [
+            jax.device_put(values, device) if values.shape[-2:] == (1, 1) and values.size > 2**12 else None
+            for values in self._inputs
+        ]
         inputs = tuple(map(shape_of, self._inputs_of(Tile(range(1), range(1)))))
         structure = jax.tree.structure(group.code)
-        every_step = np.count_nonzero(self.recorded) == group.steps
-        self.kernel = compile_kernel(structure, inputs, shape, keep_runs, every_step, device, self.x64)
+        pace = Pace.of(group.steps, self.recorded)
+        self.kernel = compile_kernel(structure, inputs, shape, keep_runs, pace, device, self.x64)
         # A loop inside a step may cost any amount, so there the first leg measures it.
         has_loop = {"while", "scan", "pure_callback"} & (group.code.advance.primitives | group.code.measure.primitives)
-        step_bytes = essential(structure)[1] * shape.runs
+        step_bytes = essential(structure)[1].working * shape.runs
         self._leg_steps = 1 if has_loop else max(1, _FIRST_LEG_BYTES // step_bytes)
 
     def _inputs_of(self, tile: Tile) -> list[Any]:

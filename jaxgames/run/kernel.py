@@ -11,7 +11,8 @@ from jax import lax
 from jax.sharding import make_single_device_sharding
 
 from jaxgames.run import lanes
-from jaxgames.run.loop import Loop
+from jaxgames.run.lane_rules import fold
+from jaxgames.run.loop import Loop, Pace
 from jaxgames.run.program import Code
 from jaxgames.run.tiling import TileShape, essential
 from jaxgames.tracing.traced import CACHE_SIZE, full_precision
@@ -63,7 +64,7 @@ def _moments(values: jax.Array, count: jax.Array, seed_axis: int) -> list[jax.Ar
 
     def total(terms: jax.Array) -> jax.Array:
         return lax.optimization_barrier(
-            jnp.expand_dims(lanes.fold(lax.add, jnp.where(real, terms, 0), seed_axis), seed_axis)
+            jnp.expand_dims(fold(lax.add, jnp.where(real, terms, 0), seed_axis), seed_axis)
         )
 
     mean = total(values * (1 / count.astype(values.dtype)))
@@ -86,11 +87,11 @@ def _lane_order(value: jax.Array, shape: TileShape) -> jax.Array:
     return jnp.swapaxes(value, -1, -2) if shape.cells_last else value
 
 
-def _advance_tile(code: Code, shape: TileShape, keep_runs: bool, every_step: bool, *arguments: Any) -> Leg:
+def _advance_tile(code: Code, shape: TileShape, keep_runs: bool, pace: Pace, *arguments: Any) -> Leg:
     inputs, count, state, first, steps, records = arguments
     loop = _loop(code, shape, inputs)
     state = lax.cond(first == 0, loop.start, lambda: state)
-    state, trace = loop.run(state, first, steps, records, every_step)
+    state, trace = loop.run(state, first, steps, records, pace)
     tile = (shape.seeds, shape.cells) if shape.cells_last else (shape.cells, shape.seeds)
 
     def filled(value: jax.Array) -> jax.Array:
@@ -109,14 +110,14 @@ def _advance_tile(code: Code, shape: TileShape, keep_runs: bool, every_step: boo
 
 @functools.lru_cache(CACHE_SIZE)
 def compile_kernel(
-    structure: Any, inputs: tuple[Any, ...], shape: TileShape, keep_runs: bool, every_step: bool, device: Any, x64: bool
+    structure: Any, inputs: tuple[Any, ...], shape: TileShape, keep_runs: bool, pace: Pace, device: Any, x64: bool
 ) -> Kernel:
     """Compile for one device. Tiles need nothing of each other, and JAX 0.10 cannot partition Philox draws."""
     code, sharding = essential(structure)[0], make_single_device_sharding(device)
     state = jax.eval_shape(lambda inputs: _loop(code, shape, inputs).start(), list(inputs))
     counter, records = jax.ShapeDtypeStruct((), np.int32), jax.ShapeDtypeStruct((shape.records,), np.int32)
     options = _CPU_OPTIONS | (_LANE_OPTIONS if shape.runs > 1 else {}) if device.platform == "cpu" else None
-    function = functools.partial(_advance_tile, code, shape, keep_runs, every_step)
+    function = functools.partial(_advance_tile, code, shape, keep_runs, pace)
     jitted = jax.jit(function, in_shardings=sharding, out_shardings=sharding, compiler_options=options)
     with full_precision():
         call = jitted.lower(list(inputs), counter, state, counter, counter, records).compile()

@@ -1,13 +1,11 @@
 """Evaluate a graph for many runs at once, with the runs on trailing axes ("lanes").
 
 `vmap` moves the batch to the front, which leaves vector instructions a handful of numbers to work on. Here every value
-has its own shape followed by the lane axes, each of size 1 where the value does not vary along it. Sums and small
-matrix products become chains of vector additions, which XLA's CPU backend does not form by itself.
+has its own shape followed by the lane axes, each of size 1 where the value does not vary along it.
 """
 
-import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -15,149 +13,66 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxgames.run.fusion import CHAIN, worth_storing
-from jaxgames.tracing.graph import ELEMENTWISE, Graph, Op
-
-Shape = tuple[int, ...]
-_LONGEST_PRODUCT = 32
-_REDUCTIONS = {
-    "reduce_sum": lax.add,
-    "reduce_max": lax.max,
-    "reduce_min": lax.min,
-    "reduce_prod": lax.mul,
-    "reduce_and": lax.bitwise_and,
-    "reduce_or": lax.bitwise_or,
-}
-
-
-def fold(combine: Callable[[Any, Any], Any], x: jax.Array, axis: int) -> jax.Array:
-    """Reduce over one axis with elementwise operations, in chains of bounded length."""
-    length = x.shape[axis]
-    width = -(-length // CHAIN)
-    parts = [lax.slice_in_dim(x, start, start + width, axis=axis) for start in range(0, length - width + 1, width)]
-    total = functools.reduce(combine, parts)
-    if width == 1:
-        return lax.squeeze(total, [axis])
-    total = fold(combine, lax.optimization_barrier(total), axis)
-    rest = lax.slice_in_dim(x, len(parts) * width, length, axis=axis)
-    return combine(total, fold(combine, rest, axis)) if rest.size else total
-
-
-def _expand(x: jax.Array, shape: Shape, rank: int) -> jax.Array:
-    """Broadcast a value, perhaps a scalar, to a shape that ends in `rank` lanes."""
-    own = x.ndim - rank
-    return lax.broadcast_in_dim(x, shape, (*range(own), *range(len(shape) - rank, len(shape))))
-
-
-def _elementwise(op: Op, operands: Sequence[Any], lanes: Shape) -> list[Any]:
-    shape = (*op.outputs[0].aval.shape, *lanes)
-    return op.bind(*(_expand(x, shape, len(lanes)) for x in operands))
-
-
-def _reduce(op: Op, operands: Sequence[Any], lanes: Shape) -> list[Any]:
-    (x,) = operands
-    # The longest axis first, so that what is stored in between is small.
-    for done, axis in enumerate(sorted(op.params["axes"], key=lambda axis: -x.shape[axis])):
-        x = lax.optimization_barrier(x) if done and x.shape[axis] > 1 else x
-        x = jnp.expand_dims(fold(_REDUCTIONS[op.name], x, axis), axis)
-    return [lax.squeeze(x, op.params["axes"])]
-
-
-def _align(x: jax.Array, op: Op, side: int, shape: Shape, keep_inner: bool) -> jax.Array:
-    """Broadcast one operand of a matrix product to (contracted axes, if kept, then the axes of the result)."""
-    summed, kept = (axes[side] for axes in op.params["dimension_numbers"])
-    own, skip = op.inputs[side].aval.ndim, len(summed) * keep_inner
-    free = [axis for axis in range(own) if axis not in (*summed, *kept)]
-    first_free = op.outputs[0].aval.ndim - len(free) if side else len(kept)
-    place = {axis: k for k, axis in enumerate(summed) if keep_inner}
-    place |= {axis: skip + k for k, axis in [*enumerate(kept), *enumerate(free, first_free)]}
-    places = [place[axis] for axis in sorted(place)]
-    places += range(len(shape) - (x.ndim - len(places)), len(shape))
-    return lax.broadcast_in_dim(
-        lax.transpose(x.astype(op.outputs[0].aval.dtype), np.argsort(places)), shape, sorted(places)
-    )
-
-
-def _dot(op: Op, operands: Sequence[Any], lanes: Shape) -> list[Any]:
-    contracted = op.params["dimension_numbers"][0]
-    out, rank = op.outputs[0].aval, len(lanes)
-    inner = tuple(op.inputs[0].aval.shape[axis] for axis in contracted[0])
-    is_long = math.prod(inner) > _LONGEST_PRODUCT
-    if is_long and out.size > 1 and any(math.prod(x.shape[-rank:]) == 1 for x in operands):
-        return _vmapped(op, operands, lanes)
-    if is_long:
-        spread = (_align(x, op, side, (*inner, *out.shape, *lanes), keep_inner=True) for side, x in enumerate(operands))
-        return [fold(lax.add, lax.mul(*spread).reshape(-1, *out.shape, *lanes), 0)]
-
-    def factor(side: int, index: Shape) -> jax.Array:
-        x = operands[side]
-        for axis, position in zip(contracted[side], index, strict=True):
-            x = lax.slice_in_dim(x, position, position + 1, axis=axis)
-        return _align(lax.squeeze(x, contracted[side]), op, side, (*out.shape, *lanes), keep_inner=False)
-
-    return [functools.reduce(lax.add, (factor(0, index) * factor(1, index) for index in np.ndindex(*inner)))]
-
-
-def _broadcast(op: Op, operands: Sequence[Any], lanes: Shape) -> list[Any]:
-    shape = op.outputs[0].aval.shape
-    places = (*op.params["broadcast_dimensions"], *range(len(shape), len(shape) + len(lanes)))
-    return [lax.broadcast_in_dim(operands[0], (*shape, *lanes), places)]
-
-
-def _reshape(op: Op, operands: Sequence[Any], lanes: Shape) -> list[Any]:
-    if op.params.get("dimensions") is not None and op.name == "reshape":
-        return _vmapped(op, operands, lanes)
-    return [lax.reshape(operands[0], (*op.outputs[0].aval.shape, *lanes))]
-
-
-def _transpose(op: Op, operands: Sequence[Any], lanes: Shape) -> list[Any]:
-    order = op.params["permutation"]
-    return [lax.transpose(operands[0], (*order, *range(len(order), operands[0].ndim)))]
-
-
-def _join(op: Op, operands: Sequence[Any], lanes: Shape) -> list[Any]:
-    """Operations that name a leading axis and leave the trailing ones alone."""
-    return op.bind(*(jnp.broadcast_to(x, (*x.shape[: -len(lanes)], *lanes)) for x in operands))
-
-
-def _look_up(op: Op, operands: Sequence[Any], lanes: Shape) -> list[Any]:
-    x, *indices = operands
-    if any(math.prod(index.shape[-len(lanes) :]) > 1 for index in indices):
-        return _vmapped(op, operands, lanes)
-    indices = [index.reshape(index.shape[: -len(lanes)]) for index in indices]
-    sizes = (*op.params["slice_sizes"], *lanes)
-    if op.name == "dynamic_slice":
-        return op.bind(x, *indices, *[jnp.zeros_like(indices[0])] * len(lanes), slice_sizes=sizes)
-    numbers, own = op.params["dimension_numbers"], op.outputs[0].aval.ndim
-    numbers = numbers._replace(offset_dims=(*numbers.offset_dims, *range(own, own + len(lanes))))
-    return op.bind(x, *indices, dimension_numbers=numbers, slice_sizes=sizes)
-
-
-def _vmapped(op: Op, operands: Sequence[Any], lanes: Shape) -> list[Any]:
-    """Any operation, by JAX's own batching rule."""
-    rank, function = len(lanes), op.bind
-    for axis in range(rank):
-        if lanes[axis] > 1:
-            function = jax.vmap(function, [-1 if x.shape[axis - rank] > 1 else None for x in operands], -1)
-    results = function(*(x.reshape(*x.shape[:-rank], *(n for n in x.shape[-rank:] if n > 1)) for x in operands))
-    return [jnp.reshape(y, (*slot.aval.shape, *lanes)) for y, slot in zip(results, op.outputs, strict=True)]
-
-
-RULES: dict[str, Callable[[Op, Sequence[Any], Shape], list[Any]]] = {
-    **dict.fromkeys(ELEMENTWISE, _elementwise),
-    **dict.fromkeys(_REDUCTIONS, _reduce),
-    **dict.fromkeys(["reshape", "squeeze"], _reshape),
-    **dict.fromkeys(["concatenate", "rev", "split", "stack", "unstack"], _join),
-    **dict.fromkeys(["dynamic_slice", "gather"], _look_up),
-    "broadcast_in_dim": _broadcast,
-    "dot_general": _dot,
-    "transpose": _transpose,
-}
+from jaxgames.run import lapack
+from jaxgames.run.fusion import worth_storing
+from jaxgames.run.lane_rules import RULES, Shape, vmapped
+from jaxgames.run.stages import varying
+from jaxgames.tracing.graph import Graph, Op, is_call
 
 
 def with_lanes(value: Any, rank: int) -> Any:
     """A value that is the same in all lanes."""
     return value.reshape((*value.shape, *[1] * rank))
+
+
+def widened(step: Graph, fixed: Sequence[Any], state: Sequence[Any], rank: int) -> list[Any]:
+    """The first state of a loop over `step(*fixed, *state)`, with all the lanes that it will come to vary along."""
+    state = list(state)
+    for axis in range(-rank, 0):
+        width = max(value.shape[axis] for value in (*fixed, *state))
+        inputs, first = ([value.shape[axis] > 1 for value in values] for values in (fixed, state))
+        for k, varies in enumerate(varying(step, inputs, len(state), first)):
+            shape = list(state[k].shape)
+            shape[axis] = width if varies else 1
+            state[k] = jnp.broadcast_to(state[k], shape)
+    return state
+
+
+def _while(op: Op, operands: Sequence[Any], lanes: Shape) -> list[Any]:
+    """All lanes loop until the last is done; the others keep their values."""
+    test, body = (Graph.of(op.params[name]).inlined(is_call) for name in ("cond_jaxpr", "body_jaxpr"))
+    rank, tested, fixed = len(lanes), op.params["cond_nconsts"], op.params["cond_nconsts"] + op.params["body_nconsts"]
+    state = widened(body, operands[tested:fixed], operands[fixed:], rank)
+
+    def is_going(state: list[Any]) -> Any:
+        return evaluate(test, [*operands[:tested], *state], rank)[0]
+
+    def advance(carry: Any) -> Any:
+        going, state = carry
+        moved = evaluate(body, [*operands[tested:fixed], *state], rank)
+        state = [jnp.broadcast_to(new, old.shape) for new, old in zip(moved, state, strict=True)]
+        if going.size > 1:
+            state = [lax.select(jnp.broadcast_to(going, a.shape), a, b) for a, b in zip(state, carry[1], strict=True)]
+        return is_going(state), state
+
+    def loop() -> list[Any]:
+        if lapack.is_called_by(op):
+            return lapack.lane_by_lane(op, operands, lanes)
+        return lax.while_loop(lambda carry: carry[0].any(), advance, (going, state))[1]
+
+    if lapack.is_called_by(op) or jax.eval_shape(is_going, state).size > 1:
+        state = [jnp.broadcast_to(value, (*value.shape[:-rank], *lanes)) for value in state]
+    # Without the branch, XLA computes the invariants of a loop that may never be entered.
+    going = is_going(state)
+    return lax.cond(going.any(), loop, lambda: state)
+
+
+def _rule(op: Op, operands: Sequence[Any], lanes: Shape) -> Any:
+    if math.prod(lanes) == 1 or any(x.size == 0 for x in operands) or op.has_effects:
+        return vmapped
+    if op.name == "while":
+        return _while
+    return lapack.lane_by_lane if lapack.is_called_by(op) else RULES.get(op.name, vmapped)
 
 
 def evaluate(graph: Graph, arguments: Iterable[Any], rank: int) -> list[Any]:
@@ -172,8 +87,7 @@ def evaluate(graph: Graph, arguments: Iterable[Any], rank: int) -> list[Any]:
 
     def apply(op: Op, *operands: Any) -> list[Any]:
         lanes = np.broadcast_shapes((1,) * rank, *(x.shape[-rank:] for x in operands))
-        plain = math.prod(lanes) == 1 or any(x.size == 0 for x in operands)
-        results = (_vmapped if plain else RULES.get(op.name, _vmapped))(op, operands, lanes)
+        results = _rule(op, operands, lanes)(op, operands, lanes)
         return [
             lax.optimization_barrier(y) if slot in stored else y for y, slot in zip(results, op.outputs, strict=True)
         ]

@@ -6,15 +6,33 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxgames.run import lanes
-from jaxgames.run.draws import Draws, at_step
+from jaxgames.run.draws import LONGEST_BLOCK, Draws, at_step
 from jaxgames.run.program import Code
-from jaxgames.run.stages import Stages, split, varying
+from jaxgames.run.stages import Stages, split
 from jaxgames.tracing.graph import Graph
 from jaxgames.tracing.like_terms import with_like_terms_collected
 from jaxgames.tracing.simplify import simplified
+
+
+class Pace(NamedTuple):
+    """What is worth knowing of a run's length and records when its loop is compiled.
+
+    Attributes:
+        every_step: whether all steps from 1 are recorded, which spares the loop its branch.
+        longest_block: a short run has no use for the draws of many steps.
+    """
+
+    every_step: bool = False
+    longest_block: int = LONGEST_BLOCK
+
+    @staticmethod
+    def of(steps: int, recorded: np.ndarray) -> "Pace":
+        block = 16 if steps <= 16 else 64 if steps <= 128 else LONGEST_BLOCK
+        return Pace(bool(np.count_nonzero(recorded) == steps), block)
 
 
 class _Carry(NamedTuple):
@@ -66,15 +84,8 @@ class Loop:
         return lanes.evaluate(graph, [*self.fixed, *state, lanes.with_lanes(jnp.int32(step), self.rank)], self.rank)
 
     def start(self) -> list[Any]:
-        """The first state, with all the lanes that it will come to vary along."""
         state = self._evaluate(self.code.start, [None] * self.code.state_size, 0)
-        for axis in range(-self.rank, 0):
-            width = max(value.shape[axis] for value in self.fixed)
-            inputs, first = ([value.shape[axis] > 1 for value in values] for values in (self.fixed, state))
-            for k, varies in enumerate(varying(self.code.advance, inputs, len(state), first)):
-                shape = list(state[k].shape)
-                shape[axis] = width if varies else 1
-                state[k] = jnp.broadcast_to(state[k], shape)
+        state = lanes.widened(self.code.advance, self.fixed, state, self.rank)
         return [jnp.asarray(value, value.dtype) for value in map(jnp.asarray, state)]
 
     def answer(self, state: Sequence[Any]) -> list[Any]:
@@ -86,14 +97,11 @@ class Loop:
             advance = with_like_terms_collected(advance, self.code.state_slots(advance)).inlined()
         return split(advance, self.fixed, self.rank)
 
-    def run(
-        self, state: list[Any], first: Any, steps: Any, records: Any, every_step: bool = False
-    ) -> tuple[list[Any], list[Any]]:
+    def run(self, state: list[Any], first: Any, steps: Any, records: Any, pace: Pace) -> tuple[list[Any], list[Any]]:
         """Take `steps` steps from step `first`; a Python int makes the loop differentiable.
 
         Args:
             records: the numbers of steps, rising and perhaps padded with −1, after which to measure.
-            every_step: whether these are known to hold all steps from 1, which spares the loop its branch.
 
         Returns:
             The state, and for each metric an array with the records on its first axis.
@@ -102,7 +110,7 @@ class Loop:
         constants = lanes.evaluate(stages.once, self.fixed, rank)
         recorder = _Recorder(lambda now, taken: self._evaluate(self.code.measure, now, first + taken), state, records)
         alone = all(math.prod(value.shape[value.ndim - rank :]) == 1 for value in self.fixed)
-        draws = Draws(stages.ahead, constants, self.fixed[-1].shape[1:], alone)
+        draws = Draws(stages.ahead, constants, self.fixed[-1].shape[1:], alone, pace.longest_block)
         block = draws.block
 
         def run_block(number: Any, carry: _Carry, length: Any) -> _Carry:
@@ -116,7 +124,7 @@ class Loop:
             def step_and_record(j: Any, carry: _Carry) -> _Carry:
                 state = step(j, carry.state)
                 carry = carry._replace(state=lax.optimization_barrier(state) if rank else state)
-                return (recorder.now if every_step else recorder.if_due)(carry, taken + jnp.int32(j) + 1)
+                return (recorder.now if pace.every_step else recorder.if_due)(carry, taken + jnp.int32(j) + 1)
 
             def to_next_record(j: Any, carry: _Carry) -> tuple[Any, _Carry]:
                 due = recorder.next_due(carry) - taken
@@ -126,7 +134,7 @@ class Loop:
 
             if not carry.trace:
                 return carry._replace(state=lax.fori_loop(0, length, step, carry.state))
-            if every_step or isinstance(length, int):
+            if pace.every_step or isinstance(length, int):
                 return lax.fori_loop(0, length, step_and_record, carry)
             return lax.while_loop(lambda at: at[0] < length, lambda at: to_next_record(*at), (jnp.int32(0), carry))[1]
 

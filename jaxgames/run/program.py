@@ -41,6 +41,10 @@ class Code(Node):
     observations_per_step: int
 
     @property
+    def graphs(self) -> tuple[Graph, ...]:
+        return self.start, self.advance, self.measure, self.answer
+
+    @property
     def state_size(self) -> int:
         return len(self.advance.outputs)
 
@@ -49,9 +53,7 @@ class Code(Node):
 
     def essential(self) -> "Code":
         """Without the state that no result depends on, and without custom derivatives."""
-        start, advance, measure, answer = (
-            g.inlined(is_call) for g in (self.start, self.advance, self.measure, self.answer)
-        )
+        start, advance, measure, answer = (graph.inlined(is_call) for graph in self.graphs)
 
         def state_read(graph: Graph, outputs: Any) -> set[int]:
             read = graph.between(graph.inputs, outputs, effects=True).reads()

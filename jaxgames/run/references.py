@@ -19,6 +19,9 @@ from jaxgames.run.solve import as_reference
 from jaxgames.tracing.traced import CACHE_SIZE, full_precision, is_traced, shape_of
 
 MOST_SAMPLES, _SMALL_GAME = 2**18, 1000
+_QUICK_COMPILATION: dict[str, Any] = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):
+    _QUICK_COMPILATION["xla_cpu_use_fusion_emitters"] = False
 
 
 def is_auto(reference: Any) -> bool:
@@ -45,8 +48,7 @@ def _solver(structure: Any, shapes: tuple[Any, ...], target: Any, samples: int, 
         lowered = jax.jit(solve).lower(*shapes)
     # A small exact problem is solved in microseconds however it is compiled, and optimising it takes half a second.
     is_small = lowered.out_info.exact and size(shapes) <= _SMALL_GAME and jax.default_backend() == "cpu"
-    options: dict[str, Any] = {"xla_backend_optimization_level": 0} if is_small else {}
-    return lowered.compile(options)
+    return lowered.compile(_QUICK_COMPILATION if is_small else {})
 
 
 def _target_of(game: Game, target: Any, samples: int) -> Equilibrium:

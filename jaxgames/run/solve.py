@@ -14,7 +14,7 @@ from jaxgames.problem.prepare import cast, prepare
 from jaxgames.results.run import Run, RunState, Status
 from jaxgames.run import stepping
 from jaxgames.run.budget import make_budget
-from jaxgames.run.loop import Loop
+from jaxgames.run.loop import Loop, Pace
 from jaxgames.run.program import Code, program_of
 from jaxgames.tracing.traced import compiled, is_traced, shape_of
 
@@ -33,7 +33,7 @@ def _run(
     first, observed, length = counts
     distinct, repeats = records
     loop = Loop(code, [*numbers, keys.run_words(key)], rank=0)
-    state, trace = loop.run(loop.start() if state is None else state, first, steps or length, distinct)
+    state, trace = loop.run(loop.start() if state is None else state, first, steps or length, distinct, Pace())
     *x, sound = loop.answer(state)
     status = jnp.where(valid, jnp.where(sound, Status.OK, Status.DIVERGED), Status.INVALID).astype(jnp.int32)
     x, trace = jax.tree.map(lambda leaf: jnp.where(valid, leaf, jnp.nan), (x, [values[repeats] for values in trace]))

@@ -117,7 +117,7 @@ def _observe(
 ) -> Feedback:
     def draw(i: Any) -> list[Any]:
         key = game.key_of(i, words, stream, step)
-        batch = key[None] if algorithm.batch_size == 1 else jax.random.split(key, algorithm.batch_size)
+        batch = key[None] if algorithm.batch_size == 1 else keys.several(key, algorithm.batch_size)
 
         def sample(key: jax.Array) -> Any:
             return game.distribution_of(i).sample(game.params, i, deployed, key)

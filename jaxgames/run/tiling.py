@@ -61,13 +61,23 @@ def _largest_value(graph: Graph, varying: Any) -> int:
     return max([0, *inner, *(slot.bytes for op in ops for slot in op.outputs)])
 
 
+class Footprint(NamedTuple):
+    """The bytes of one run: its state, its draws in a step, what it works on in every step, and the most at once."""
+
+    state: int
+    drawn: int
+    working: int
+    peak: int
+
+
 @functools.lru_cache(CACHE_SIZE)
-def essential(structure: Any) -> tuple[Code, int, int]:
-    """The code that a sweep runs, and the bytes that one run needs: in every step, and at most."""
+def essential(structure: Any) -> tuple[Code, Footprint]:
+    """The code that a sweep runs, and what one run of it needs."""
     code = structure.unflatten([]).essential()
     state = sum(slot.bytes for slot in code.advance.outputs)
+    drawn = sum(op.outputs[0].bytes for op in code.advance.ops if op.name == "random_bits")
     step, measure = (_largest_value(g, g.inputs[-2 - code.state_size :]) for g in (code.advance, code.measure))
-    return code, state + step, 2 * state + 4 * max(step, measure)
+    return code, Footprint(state, drawn, state + step, 2 * state + 4 * max(step, measure))
 
 
 def _even(total: int, most: int) -> int:
@@ -76,19 +86,20 @@ def _even(total: int, most: int) -> int:
     return width if width < VECTOR else -(-width // VECTOR) * VECTOR if width < total or width % VECTOR > 4 else width
 
 
-def choose_shape(
-    group: Group, seeds: int, working: int, peak: int, workers: int, device_bytes: int | None
-) -> TileShape:
+def choose_shape(group: Group, seeds: int, run: Footprint, workers: int, device_bytes: int | None) -> TileShape:
     """`device_bytes` is the memory of an accelerator, or None on a CPU."""
     cells, records = len(group.cells), len(np.unique(group.recorded))
     record = max(1, sum(slot.bytes for slot in group.code.measure.outputs))
     if device_bytes is None:
-        lanes = int(np.clip(2 ** round(math.log2(CACHE_BYTES / working)), 4 * VECTOR, MOST_CPU_LANES))
-        lanes = min(lanes * (8 if group.steps < SHORT_RUN else 1), max(1, 2**26 // peak))
+        lanes = int(np.clip(2 ** round(math.log2(CACHE_BYTES / run.working)), 4 * VECTOR, MOST_CPU_LANES))
+        lanes = min(lanes * (8 if group.steps < SHORT_RUN else 1), max(1, 2**26 // run.peak))
         record_bytes = RECORD_BYTES
+        # A run that fills the cache alone is faster alone, unless it has many draws to share.
+        if run.state > max(CACHE_BYTES, 8 * run.drawn):
+            lanes = 1
     else:
         # An accelerator is bound by kernel launches, so one call takes as many runs as fit.
-        lanes, record_bytes = max(1, device_bytes // 4 // peak), device_bytes // 16
+        lanes, record_bytes = max(1, device_bytes // 4 // run.peak), device_bytes // 16
     lanes = min(lanes, -(-cells * seeds // workers))
     # Cells come first: they share their draws.
     width = _even(cells, lanes)

@@ -25,17 +25,27 @@ def _operands_by_row(op: Op) -> list[bool] | None:
         return [op.params["broadcast_dimensions"][:1] == (0,) and op.inputs[0].aval.shape[:1] == rows]
     if op.name == "dynamic_update_slice" and op.inputs[1].aval.shape[0] == 1:
         return [True] + [False] * (len(op.inputs) - 1)
+    if op.name == "scatter-add" and op.inputs[2].aval.shape[:1] == (1,):
+        # JAX 0.12 turns a slice under `vmap` into a gather, whose transpose this is.
+        axes, numbers = tuple(range(op.inputs[0].aval.ndim)), op.params["dimension_numbers"]
+        if op.inputs[1].aval.ndim == 1 and numbers.update_window_dims == numbers.scatter_dims_to_operand_dims == axes:
+            return [True, False, False]
     return None
+
+
+def _updated(row: Any, update: Any, starts: list[Any], index: Any) -> Any:
+    if update.shape != row.shape:
+        update = lax.dynamic_update_slice(row, update, [jnp.zeros_like(starts[0]), *starts[1:]])
+    return jnp.where(jnp.asarray(starts[0], jnp.int32) == index, update, row)
 
 
 def _row_of(op: Op, operands: list[Any], index: Any) -> Any:
     if op.name == "broadcast_in_dim":
         return op.bind(*operands, shape=(1, *op.params["shape"][1:]))[0]
     if op.name == "dynamic_update_slice":
-        row, update, position, *rest = operands
-        if update.shape != row.shape:
-            update = lax.dynamic_update_slice(row, update, [jnp.zeros_like(position), *rest])
-        return jnp.where(jnp.asarray(position, jnp.int32) == index, update, row)
+        return _updated(operands[0], operands[1], operands[2:], index)
+    if op.name == "scatter-add":
+        return operands[0] + _updated(jnp.zeros_like(operands[0]), operands[2], list(operands[1]), index)
     return op.bind(*operands)[0]
 
 

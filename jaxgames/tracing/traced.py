@@ -44,7 +44,12 @@ class Traced(Node):
 
 def shape_of(value: Any) -> jax.ShapeDtypeStruct:
     value = value if hasattr(value, "dtype") else np.asarray(value)
-    return jax.ShapeDtypeStruct(value.shape, jax.dtypes.canonicalize_dtype(value.dtype, allow_extended_dtype=True))
+    return _shape(value.shape, value.dtype, jax.enable_x64.value)
+
+
+@functools.lru_cache(8 * CACHE_SIZE)
+def _shape(shape: tuple[int, ...], dtype: Any, x64: bool) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True))
 
 
 def is_traced(*trees: Any) -> bool:
