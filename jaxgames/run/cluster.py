@@ -15,7 +15,10 @@ _MESSAGE_BYTES = 2**24
 
 
 class Hardware(NamedTuple):
+    """`workers` tiles can run at once. More `threads` keep them busy while Python takes in a finished one."""
+
     devices: tuple[Any, ...]
+    workers: int
     threads: int
 
 
@@ -28,15 +31,16 @@ def _local_devices() -> list[Any]:
 
 
 def hardware_for(groups: list[Group]) -> Hardware:
-    """XLA runs a small loop on one core, so a CPU needs a thread for each. A second one keeps an accelerator fed."""
+    """XLA runs a small loop on one core, so on a CPU each core is a worker."""
     devices = tuple(_local_devices())
     if devices[0].platform != "cpu":
-        return Hardware(devices, 2 * len(devices))
+        return Hardware(devices, len(devices), 2 * len(devices))
     if any(lapack.needs_the_pool(graph) for g in groups for graph in g.code.graphs):
-        return Hardware(devices[:1], 1)
+        return Hardware(devices[:1], 1, 1)
     process = psutil.Process()
     cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
-    return Hardware(devices, max(cores, len(devices)))
+    workers = max(cores, len(devices))
+    return Hardware(devices, workers, workers + 1)
 
 
 def device_bytes(devices: tuple[Any, ...]) -> int | None:

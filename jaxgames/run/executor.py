@@ -28,7 +28,7 @@ SAVE_SECONDS = 1.0
 def plan(groups: list[Group], seeds: int, keep_runs: bool, hardware: Hardware) -> list[TileShape]:
     """The tile shape of each group, unless the sweep cannot fit."""
     memory = cluster.device_bytes(hardware.devices)
-    workers = jax.process_count() * (hardware.threads if memory is None else len(hardware.devices))
+    workers = jax.process_count() * hardware.workers
     sizes = [tiling.essential(jax.tree.structure(group.code))[1] for group in groups]
     one_run = {"one run's working memory: use a smaller batch_size or game": max(size.peak for size in sizes)}
     tiling.refuse_if_too_large(tiling.result_bytes(groups, seeds, keep_runs) | one_run, cluster.host_bytes(), "host")
@@ -84,7 +84,7 @@ def execute(
     progress: bool | None,
     checkpoint: Checkpoint | None,
 ) -> list[Ledger]:
-    (devices, threads), saved = hardware, checkpoint and checkpoint.load()
+    (devices, _, threads), saved = hardware, checkpoint and checkpoint.load()
     ledgers = [Ledger(group, len(words), keep_runs) for group in groups]
     done, under_way = 0, dict[int, Progress]()
     if saved:

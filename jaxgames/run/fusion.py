@@ -2,7 +2,7 @@
 
 import math
 
-from jaxgames.tracing.graph import ELEMENTWISE, Graph, Op, Slot
+from jaxgames.tracing.graph import Graph, Op, Slot
 
 # XLA stops fusing a value into an expression that reads it at more than about this many places.
 CHAIN = 12
@@ -42,20 +42,4 @@ def worth_storing(graph: Graph) -> set[Slot]:
         for slot in op.inputs:
             known, factor = feeds.setdefault(slot, {}), math.inf if _rereads(op, slot) else _terms(op)
             known.update({user: max(known.get(user, 0), places * factor) for user, places in users.items()})
-    return stored | _changes_in_place(graph, stored)
-
-
-def _changes_in_place(graph: Graph, stored: set[Slot]) -> set[Slot]:
-    """For x + change, where the change reads other elements of x: unless it is stored, XLA copies x in every step."""
-    # For each value, the inputs that it is computed from with nothing stored on the way, and those read crosswise.
-    direct: dict[Slot, set[Slot]] = {slot: {slot} for slot in graph.inputs}
-    crosswise: dict[Slot, set[Slot]] = {}
-    changes = {}
-    for op in graph.ops:
-        operands = [slot for slot in op.inputs if slot not in stored]
-        read, crossed = (set[Slot]().union(*(of.get(s, ()) for s in operands)) for of in (direct, crosswise))
-        direct.update(dict.fromkeys(op.outputs, read))
-        crosswise.update(dict.fromkeys(op.outputs, crossed if op.name in ELEMENTWISE else read))
-        if op.name in ("add", "sub") and op.inputs[0] in crosswise.get(op.inputs[1], ()) and op.inputs[1] in operands:
-            changes[op.inputs[0]] = op.inputs[1]
-    return set(changes.values())
+    return stored

@@ -17,6 +17,9 @@ from jaxgames.tracing.graph import Graph
 from jaxgames.tracing.like_terms import with_like_terms_collected
 from jaxgames.tracing.simplify import simplified
 
+# Up to this many operations, compiling a step three times costs little.
+_SHORT_STEP = 40
+
 
 class Pace(NamedTuple):
     """What is worth knowing of a run's length and records when its loop is compiled.
@@ -74,6 +77,16 @@ class _Recorder:
         return self._write(carry, values, due)
 
 
+def _in_pairs(start: Any, stop: Any, step: Callable[[Any, Any], Any], carry: Any) -> Any:
+    """`fori_loop`, two steps at a time: the state goes to a second buffer and back, where XLA would copy it."""
+
+    def pair(j: Any, carry: Any) -> Any:
+        return j + 2, step(j + 1, lax.optimization_barrier(step(j, carry)))
+
+    j, carry = lax.while_loop(lambda at: at[0] + 1 < stop, lambda at: pair(*at), (jnp.int32(start), carry))
+    return lax.fori_loop(j, stop, step, carry)
+
+
 class Loop:
     """The steps of a `Code`, given its fixed inputs (numbers and key words), which end in `rank` lane axes."""
 
@@ -111,7 +124,7 @@ class Loop:
         recorder = _Recorder(lambda now, taken: self._evaluate(self.code.measure, now, first + taken), state, records)
         alone = all(math.prod(value.shape[value.ndim - rank :]) == 1 for value in self.fixed)
         draws = Draws(stages.ahead, constants, self.fixed[-1].shape[1:], alone, pace.longest_block)
-        block = draws.block
+        block, repeat = draws.block, _in_pairs if rank and len(stages.each.ops) <= _SHORT_STEP else lax.fori_loop
 
         def run_block(number: Any, carry: _Carry, length: Any) -> _Carry:
             taken = jnp.int32(number) * block
@@ -129,13 +142,13 @@ class Loop:
             def to_next_record(j: Any, carry: _Carry) -> tuple[Any, _Carry]:
                 due = recorder.next_due(carry) - taken
                 end = jnp.where(due > j, jnp.minimum(due, length), length)
-                carry = carry._replace(state=lax.fori_loop(j, end, step, carry.state))
+                carry = carry._replace(state=repeat(j, end, step, carry.state))
                 return end, recorder.if_due(carry, taken + end)
 
             if not carry.trace:
-                return carry._replace(state=lax.fori_loop(0, length, step, carry.state))
+                return carry._replace(state=repeat(0, length, step, carry.state))
             if pace.every_step or isinstance(length, int):
-                return lax.fori_loop(0, length, step_and_record, carry)
+                return repeat(0, length, step_and_record, carry)
             return lax.while_loop(lambda at: at[0] < length, lambda at: to_next_record(*at), (jnp.int32(0), carry))[1]
 
         carry = recorder.start(state)

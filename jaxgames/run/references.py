@@ -16,6 +16,7 @@ from jaxgames.problem.game import Game
 from jaxgames.problem.players import size
 from jaxgames.run.seeds import on_host
 from jaxgames.run.solve import as_reference
+from jaxgames.tracing.fingerprint import array_digest
 from jaxgames.tracing.traced import CACHE_SIZE, full_precision, is_traced, shape_of
 
 MOST_SAMPLES, _SMALL_GAME = 2**18, 1000
@@ -51,15 +52,34 @@ def _solver(structure: Any, shapes: tuple[Any, ...], target: Any, samples: int, 
     return lowered.compile(_QUICK_COMPILATION if is_small else {})
 
 
+class _Numbers(list[Any]):
+    """Arrays that compare by their contents, and are dropped once they have served."""
+
+    def __init__(self, leaves: list[Any]) -> None:
+        super().__init__(leaves)
+        self.digests = tuple(map(array_digest, leaves))
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self.digests)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Numbers) and self.digests == other.digests
+
+
+@functools.lru_cache(CACHE_SIZE)
+def _solution(problem: tuple[Any, ...], numbers: _Numbers) -> Equilibrium:
+    """Remembered, since users sweep one game again and again."""
+    found: Equilibrium = jax.device_get(_solver(*problem)(*numbers))
+    numbers.clear()
+    return found
+
+
 def _target_of(game: Game, target: Any, samples: int) -> Equilibrium:
     if is_traced(game):
         return equilibrium(game, keys.fixed_or(None), target=target, samples=samples)
     leaves, structure = jax.tree.flatten(game)
     settings = jax.enable_x64.value, jax.default_device.value
-    found: Equilibrium = jax.device_get(
-        _solver(structure, tuple(map(shape_of, leaves)), target, samples, settings)(*leaves)
-    )
-    return found
+    return _solution((structure, tuple(map(shape_of, leaves)), target, samples, settings), _Numbers(leaves))
 
 
 def find_reference(reference: Any, make_game: Callable[[], Game], game: Game, target: Any, samples: int) -> list[Any]:

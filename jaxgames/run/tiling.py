@@ -16,7 +16,7 @@ from jaxgames.tracing.traced import CACHE_SIZE
 VECTOR = 8
 # On a CPU, the working set of a tile should stay in a core's own cache.
 CACHE_BYTES = 2**18
-MOST_CPU_LANES = 512
+MOST_CPU_LANES = 1024
 RECORD_BYTES = 2**22
 # Below this many steps the cost of a call outweighs that of the cache.
 SHORT_RUN = 100
