@@ -33,8 +33,7 @@ def assemble(
         return whole.reshape(*grid.shape, *whole.shape[1:])
 
     def at_points(group: Group, values: np.ndarray, axis: int) -> np.ndarray:
-        distinct, repeats = np.unique(group.recorded, return_inverse=True)
-        return values if len(distinct) == len(repeats) else values.take(repeats, axis)
+        return values if len(group.recorded) == len(group.repeats) else values.take(group.repeats, axis)
 
     grid_coords = {name: axis.labels for name, axis in grid.axes.items()}
     coords: dict[str, Any] = {**grid_coords, along: budget.points}

@@ -19,15 +19,16 @@ class Budget(NamedTuple):
     amount: int
     points: np.ndarray
 
-    def steps(self, observations_per_step: int, already: int = 0) -> tuple[int, np.ndarray]:
-        """The steps to take, and for each point the last step that does not pass it."""
+    def steps(self, observations_per_step: int, already: int = 0) -> tuple[int, np.ndarray, np.ndarray]:
+        """The steps to take, the distinct ones to record, and which of these is the last not to pass each point."""
         per_step = observations_per_step if self.unit == "observations" else 1
         expected = f"at least the {observations_per_step} that one step of this algorithm takes"
         checks.require(self.amount >= per_step, self.unit, expected, self.amount)
         steps = self.amount // per_step
         total = already + steps * observations_per_step
         checks.require(total <= LONGEST, "the number of observations in a run", f"at most {LONGEST:,}", total)
-        return steps, (self.points // per_step).astype(np.int32)
+        recorded, repeats = np.unique(self.points // per_step, return_inverse=True)
+        return steps, recorded.astype(np.int32), repeats.astype(np.int32)
 
 
 def make_budget(steps: Any, observations: Any, record: Any) -> Budget:

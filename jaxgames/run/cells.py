@@ -45,7 +45,10 @@ def _across_cells(per_cell: tuple[Any, ...], by_seed: bool) -> Any:
 
 
 class Group(NamedTuple):
-    """Cells that differ only in their `numbers`, each of shape (*own shape, cells, seeds) with 1 where all agree."""
+    """Cells that differ only in their `numbers`, each of shape (*own shape, cells, seeds) with 1 where all agree.
+
+    `recorded` are the distinct steps that are recorded, and `repeats` names one of them for each point of the budget.
+    """
 
     code: Code
     cells: list[int]
@@ -53,6 +56,7 @@ class Group(NamedTuple):
     x_tree: Any
     steps: int
     recorded: np.ndarray
+    repeats: np.ndarray
 
 
 class Cells:
@@ -187,7 +191,6 @@ def make_groups(cells: list[Cell], metrics: stepping.Metrics, budget: Budget) ->
     for (structure, by_seed, x_tree), group in members.items():
         code, columns = structure.unflatten([]), zip(*(numbers for _, numbers in group), strict=True)
         numbers = [_across_cells(column, varies) for column, varies in zip(columns, by_seed, strict=True)]
-        groups.append(
-            Group(code, [number for number, _ in group], numbers, x_tree, *budget.steps(code.observations_per_step))
-        )
+        cells_in_group, plan = [number for number, _ in group], budget.steps(code.observations_per_step)
+        groups.append(Group(code, cells_in_group, numbers, x_tree, *plan))
     return groups

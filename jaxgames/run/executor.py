@@ -25,18 +25,16 @@ from jaxgames.run.tiling import TileShape
 SAVE_SECONDS = 1.0
 
 
-def plan(groups: list[Group], seeds: int, keep_runs: bool, hardware: Hardware) -> list[TileShape]:
+def plan(groups: list[Group], seeds: int, keep_runs: bool, hardware: Hardware, host_bytes: int) -> list[TileShape]:
     """The tile shape of each group, unless the sweep cannot fit."""
     memory = cluster.device_bytes(hardware.devices)
     workers = jax.process_count() * hardware.workers
     sizes = [tiling.essential(jax.tree.structure(group.code))[1] for group in groups]
     one_run = {"one run's working memory: use a smaller batch_size or game": max(size.peak for size in sizes)}
-    tiling.refuse_if_too_large(tiling.result_bytes(groups, seeds, keep_runs) | one_run, cluster.host_bytes(), "host")
+    tiling.refuse_if_too_large(tiling.result_bytes(groups, seeds, keep_runs) | one_run, host_bytes, "host")
     if memory is not None:
         tiling.refuse_if_too_large(one_run, memory, "device")
-    return [
-        tiling.choose_shape(group, seeds, size, workers, memory) for group, size in zip(groups, sizes, strict=True)
-    ]
+    return [tiling.choose_shape(group, seeds, size, workers, memory) for group, size in zip(groups, sizes, strict=True)]
 
 
 @contextlib.contextmanager

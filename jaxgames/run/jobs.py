@@ -33,7 +33,7 @@ class Worker:
 
     def __init__(self, group: Group, words: np.ndarray, shape: TileShape, keep_runs: bool, device: Any) -> None:
         self.group, self.shape, self.x64 = group, shape, jax.enable_x64.value
-        self.recorded, self._inputs = np.unique(group.recorded), [*group.numbers, words.T[:, None]]
+        self._inputs = [*group.numbers, words.T[:, None]]
         # What all tiles share goes to the device once, unless it is so small that sending it costs less.
         self._shared = [
             jax.device_put(values, device) if values.shape[-2:] == (1, 1) and values.size > 2**12 else None
@@ -41,7 +41,7 @@ class Worker:
         ]
         inputs = tuple(map(shape_of, self._inputs_of(Tile(range(1), range(1)))))
         structure = jax.tree.structure(group.code)
-        pace = Pace.of(group.steps, self.recorded)
+        pace = Pace.of(group.steps, group.recorded)
         self.kernel = compile_kernel(structure, inputs, shape, keep_runs, pace, device, self.x64)
         # A loop inside a step may cost any amount, so there the first leg measures it.
         has_loop = {"while", "scan", "pure_callback"} & (group.code.advance.primitives | group.code.measure.primitives)
@@ -64,7 +64,8 @@ class Worker:
 
     def _next_leg(self, first: int) -> tuple[int, np.ndarray]:
         """Its last step, and the records that fall within it."""
-        pending = self.recorded[np.searchsorted(self.recorded, first, "right") if first else 0 :]
+        recorded = self.group.recorded
+        pending = recorded[np.searchsorted(recorded, first, "right") if first else 0 :]
         last = min(self.group.steps, first + self._leg_steps)
         if len(pending) > self.shape.records:
             last = min(last, int(pending[self.shape.records]) - 1)

@@ -63,9 +63,7 @@ def _moments(values: jax.Array, count: jax.Array, seed_axis: int) -> list[jax.Ar
     real = lax.broadcasted_iota(jnp.int32, values.shape, seed_axis) < count
 
     def total(terms: jax.Array) -> jax.Array:
-        return lax.optimization_barrier(
-            jnp.expand_dims(fold(lax.add, jnp.where(real, terms, 0), seed_axis), seed_axis)
-        )
+        return lax.optimization_barrier(jnp.expand_dims(fold(lax.add, jnp.where(real, terms, 0), seed_axis), seed_axis))
 
     mean = total(values * (1 / count.astype(values.dtype)))
     # Relative to the mean, squares stay in range for values that are very large or very small.

@@ -21,7 +21,7 @@ class Ledger:
     """
 
     def __init__(self, group: Group, seeds: int, keep_runs: bool) -> None:
-        cells, records = len(group.cells), len(np.unique(group.recorded))
+        cells, records = len(group.cells), len(group.recorded)
         metrics = [slot.aval for slot in group.code.measure.outputs]
         self.count = np.zeros(cells, np.int64)
         self.mean, self.squares = ([np.zeros((records, *m.shape, cells)) for m in metrics] for _ in range(2))

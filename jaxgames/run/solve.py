@@ -89,11 +89,10 @@ def solve(
     stepping.check_values(game, algorithm, first, 1)
     code, captured = program_of(game, algorithm, reference, stepping.clean_metrics(metrics, reference is not None))
     leaves, first, observed = (None, first, np.int32(0)) if state is None else _resumed(state, code)
-    length, recorded = budget.steps(code.observations_per_step, 0 if is_traced(observed) else int(observed))
+    length, recorded, repeats = budget.steps(code.observations_per_step, 0 if is_traced(observed) else int(observed))
     valid = stepping.check_values(game, algorithm, first, length) & (game.check() if is_traced(game) else True)
 
-    distinct, repeats = np.unique(recorded, return_inverse=True)
-    records = np.pad(distinct, (0, len(recorded) - len(distinct)), constant_values=-1), repeats.astype(np.int32)
+    records = np.pad(recorded, (0, len(repeats) - len(recorded)), constant_values=-1), repeats
     numbers = [*captured, *jax.tree.leaves((game, algorithm, reference))]
     # Reverse mode needs a fixed length; a direct call is better served by one compilation for all lengths.
     fixed_length = length if is_traced(numbers, leaves) else None

@@ -65,9 +65,8 @@ def sweep(
     key, seeds = keys.as_key(key), checks.count(seeds, "seeds")
     if is_traced(key, game, algorithm):
         raise TypeError("sweep must be called from ordinary Python, got traced arguments; under jit or vmap use solve")
-    tiling.refuse_if_too_large(
-        {"the seeds' keys and statuses: use fewer seeds": 24 * seeds}, cluster.host_bytes(), "host"
-    )
+    memory = cluster.host_bytes()
+    tiling.refuse_if_too_large({"the seeds' keys and statuses: use fewer seeds": 24 * seeds}, memory, "host")
     budget, axes = make_budget(steps, observations, record), Grid(grid, game, algorithm)
     # A first call compiles the reference's solver on one core; these are ready by the time that it is done.
     helper = concurrent.futures.ThreadPoolExecutor(1)
@@ -83,7 +82,7 @@ def sweep(
     made.check({cell: group.steps for group in groups for cell in group.cells}.__getitem__)
     _check_metrics(groups, axes)
     hardware = cluster.hardware_for(groups)
-    devices, shapes = hardware.devices, executor.plan(groups, seeds, keep_runs, hardware)
+    devices, shapes = hardware.devices, executor.plan(groups, seeds, keep_runs, hardware, memory)
 
     saver = None
     if checkpoint is not None:

@@ -88,7 +88,7 @@ def _even(total: int, most: int) -> int:
 
 def choose_shape(group: Group, seeds: int, run: Footprint, workers: int, device_bytes: int | None) -> TileShape:
     """`device_bytes` is the memory of an accelerator, or None on a CPU."""
-    cells, records = len(group.cells), len(np.unique(group.recorded))
+    cells, records = len(group.cells), len(group.recorded)
     record = max(1, sum(slot.bytes for slot in group.code.measure.outputs))
     if device_bytes is None:
         lanes = int(np.clip(2 ** round(math.log2(CACHE_BYTES / run.working)), 4 * VECTOR, MOST_CPU_LANES))
@@ -133,7 +133,7 @@ def result_bytes(groups: list[Group], seeds: int, keep_runs: bool) -> dict[str, 
         return sum(len(group.cells) * per_cell(group) for group in groups)
 
     def curve(group: Group) -> int:
-        return len(group.recorded) * sum(slot.bytes for slot in group.code.measure.outputs)
+        return len(group.repeats) * sum(slot.bytes for slot in group.code.measure.outputs)
 
     return {
         "the final actions: use fewer seeds or a smaller grid": 8 * seeds
