@@ -28,8 +28,8 @@ from jaxgames.problem.location import Empirical, LocationFamily, Normal
 from jaxgames.problem.players import per_player, player
 from jaxgames.results.run import Run, Status
 from jaxgames.run.learner import Learner
+from jaxgames.run.metrics import At
 from jaxgames.run.solve import solve
-from jaxgames.run.stepping import At
 from jaxgames.run.sweep import sweep
 from jaxgames.version import __version__
 

@@ -116,7 +116,9 @@ class Descent(Algorithm):
 
         def move(i: Any, own: Any, slope: Any, start: Any, stepper: Any) -> list[Any]:
             if self.optimizer is not None:
-                change, stepper = self._optimizer(i, turn.step).update(slope, stepper, own)
+                # optax mixes its step count with floats.
+                with jax.numpy_dtype_promotion("standard"):
+                    change, stepper = self._optimizer(i, turn.step).update(slope, stepper, own)
                 # An optimiser that clips or takes signs must not hide a non-finite gradient.
                 moved = add_scaled(add_scaled(own, 1, change), 0, slope)
             elif self.step_size is None:

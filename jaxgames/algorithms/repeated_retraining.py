@@ -34,8 +34,7 @@ class RepeatedRetraining(Algorithm):
             gradient = game.static_gradient(game.where_controlled(x, seen.deployed), seen.data)
             return game.where_controlled(gradient, subtract(x, seen.deployed))
 
-        # The batch's sampling error is far above the last digits.
-        problem = Inequality.of_game(game, field).replace(roundings=100)
+        problem = Inequality.of_game(game, field)
         root = find_root(problem, *guess(problem, vector(seen.deployed)))
         return State(unvector(jnp.where(root.converged, root.x, jnp.nan), state.x))
 

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from jaxgames.data.headers import simplify
 from jaxgames.data.numbers import is_number, read_numbers
-from jaxgames.data.table import is_text, read_table, simplify
+from jaxgames.data.table import is_text, read_table
 from jaxgames.problem import checks
 
 _OUTCOMES = {"1": 1.0, "yes": 1.0, "true": 1.0, "0": 0.0, "no": 0.0, "false": 0.0}
@@ -58,7 +60,7 @@ def read_applicants(
         )
     numbers = read_numbers(table, [label, *names], decimal)
     labels, values = numbers[label], np.stack([numbers[name] for name in names], 1)
-    if (bad := ~table.cells.assign(_=labels)["_"].isin([0, 1])).any():
+    if (bad := ~pd.Series(labels, table.cells.index).isin([0, 1])).any():
         table.refuse(label, bad, "must be 0 or 1")
     if constant := [name for name, column in zip(names, values.T, strict=True) if np.ptp(column) == 0]:
         raise ValueError(

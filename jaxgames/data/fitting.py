@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxgames.problem import checks
 from jaxgames.problem.location import Empirical, LocationFamily
-from jaxgames.problem.players import is_tuple
+from jaxgames.problem.players import entries, is_tuple
 
 # Below this, a combination of the standardised actions counts as never having moved.
 LEAST_VARIATION = 0.01
@@ -28,7 +28,7 @@ def _per_player(log: Any, name: str) -> list[np.ndarray]:
         raise ValueError(
             f"{name} must have shape (rounds, players, ...), or be a tuple over players, got {np.shape(log)}"
         )
-    for part in log if is_tuple(log) else [log]:
+    for part in entries(log):
         checks.finite(checks.floats(part, name), name)
     return [np.asarray(part, float) for part in (log if is_tuple(log) else np.moveaxis(np.asarray(log), 1, 0))]
 

@@ -1,6 +1,8 @@
 """Daily ride counts, from a table of counts or of raw quotes."""
 
 import dataclasses
+import difflib
+import re
 from typing import Any
 
 import numpy as np
@@ -99,6 +101,7 @@ def read_rides(
         kept = _complete_days(table, present, days, f"a count at price {price:g} for some company and location")
     else:
         np.add.at(counts, cells, 1)
+        _refuse_misspelled(table, locations, np.bincount(location))
         present = np.zeros(shape[:2], bool)
         present[company, day] = True
         absent = [repr(name) for name, seen in zip(companies, present, strict=True) if not seen.all()]
@@ -109,6 +112,19 @@ def read_rides(
                 "but none at that location in the price band"
             )
     return Rides(counts[:, kept], companies, tuple(days[kept].strftime("%Y-%m-%d")), locations, price)
+
+
+def _refuse_misspelled(table: Table, locations: tuple[str, ...], rows: np.ndarray) -> None:
+    """A slip of the keyboard would become a location with almost no demand."""
+    for rare in np.flatnonzero(20 * rows <= rows.max())[:1000]:
+        common = [name for name, count in zip(locations, rows, strict=True) if count >= 20 * rows[rare]]
+        for meant in difflib.get_close_matches(locations[rare], common[:1000], 1, 0.85):
+            # Gate 12 is no misspelling of Gate 1.
+            if re.findall(r"\d+|\b\w\b", meant) == re.findall(r"\d+|\b\w\b", locations[rare]):
+                raise ValueError(
+                    f"{table.source} has {rows[rare]} quotes at {locations[rare]!r} and many at {meant!r}; "
+                    "if the first is misspelled, correct it, and otherwise give it a less similar name"
+                )
 
 
 def _refuse_unserved(table: Table, present: np.ndarray, companies: tuple[str, ...], locations: tuple[str, ...]) -> None:

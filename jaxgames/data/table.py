@@ -1,22 +1,19 @@
-"""Find a table's header and read the columns that are wanted, as text."""
+"""Read the wanted columns of a table as text, and say where a bad cell is."""
 
 import csv
 import dataclasses
 import os
-import re
-import unicodedata
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
+from jaxgames.data.headers import Columns, find_header
 from jaxgames.problem import checks
 
-# For each column, the headers that it may go by.
-Columns = Mapping[str, Sequence[str]]
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—"})
 _DELIMITERS, _HEADER_LINES, _CHUNK_ROWS = ",;\t|", 50, 100_000
 
@@ -79,46 +76,6 @@ def is_text(values: pd.Series) -> bool:
     return not (pd.api.types.is_numeric_dtype(values) or pd.api.types.is_datetime64_any_dtype(values))
 
 
-def simplify(header: Any) -> str:
-    """A header without its case, spacing and punctuation."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", str(header)).casefold())
-
-
-def _match(headers: Sequence[Any], columns: Columns) -> dict[str, list[int]]:
-    """The positions of each column, under the first of its names that is present."""
-    simple = list(map(simplify, headers))
-    found = {
-        name: next((alias for alias in map(simplify, aliases) if alias in simple), None)
-        for name, aliases in columns.items()
-    }
-    return {name: [k for k, header in enumerate(simple) if header == alias] for name, alias in found.items() if alias}
-
-
-def _choose(
-    source: str, candidates: list[tuple[Any, list[Any]]], layouts: Sequence[Columns], optional: Columns, others: bool
-) -> tuple[Any, list[Any], dict[str, int]]:
-    """The first candidate row that has all columns of a layout: its tag, its headers and the columns' positions."""
-    for tag, headers in candidates:
-        for layout in layouts:
-            if len(_match(headers, layout)) == len(layout):
-                found = _match(headers, {**layout, **optional})
-                taken = {k for positions in found.values() for k in positions}
-                for k, header in enumerate(headers if others else ()):
-                    if k not in taken and simplify(header) and not simplify(header).startswith("unnamed"):
-                        found.setdefault(str(header).strip(), []).append(k)
-                if twice := [name for name, positions in found.items() if len(positions) > 1]:
-                    raise ValueError(f"{source} must have one column for {twice[0]}, got {len(found[twice[0]])}")
-                return tag, headers, {name: positions[0] for name, positions in found.items()}
-    pairs = [(headers, layout) for _, headers in candidates or [(None, [])] for layout in layouts]
-    headers, layout = max(pairs, key=lambda pair: (len(_match(*pair)), len(pair[0])))
-    wanted = " or ".join(str(list(each)) for each in layouts)
-    absent = [repr(name) for name in layout if name not in _match(headers, layout)]
-    raise ValueError(
-        f"{source} has no column {' or '.join(absent)}: it must have {wanted}, "
-        f"got {checks.describe(headers) if len(headers) > 30 else headers}"
-    )
-
-
 def _read_csv(path: Path, **options: Any) -> Any:
     return pd.read_csv(
         path, header=None, dtype=str, na_filter=False, skip_blank_lines=False, encoding="utf-8-sig", **options
@@ -132,7 +89,7 @@ def _read_file(path: Path, layouts: Sequence[Columns], optional: Columns, others
         for number, line in enumerate(lines)
         for delimiter in _DELIMITERS
     ]
-    (number, delimiter), headers, positions = _choose(str(path), candidates, layouts, optional, others)
+    (number, delimiter), headers, positions = find_header(str(path), candidates, layouts, optional, others)
     # Two spare columns show a row with too many cells, which pandas would otherwise shift or cut.
     spare, parts = [len(headers), len(headers) + 1], list[pd.DataFrame]()
     options = {"sep": delimiter, "skiprows": number + 1, "skipinitialspace": True, "names": range(spare[-1] + 1)}
@@ -163,7 +120,7 @@ def read_table(source: Any, layouts: Sequence[Columns], optional: Columns | None
     """Read a path or DataFrame that has the columns of one of `layouts`. With `others`, keep its other named ones."""
     if isinstance(source, pd.DataFrame):
         frame = source.reset_index(drop=not any(source.index.names))
-        _, _, positions = _choose("the DataFrame", [(None, list(frame.columns))], layouts, optional or {}, others)
+        _, _, positions = find_header("the DataFrame", [(None, list(frame.columns))], layouts, optional or {}, others)
         columns = {name: frame.iloc[:, k] for name, k in positions.items()}
         table = Table(
             pd.DataFrame({n: _stripped(v) if is_text(v) else v for n, v in columns.items()}), "the DataFrame", None

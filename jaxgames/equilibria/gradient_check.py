@@ -14,10 +14,13 @@ from jaxgames.problem import checks, keys
 from jaxgames.problem.distributions import BlackBox
 from jaxgames.problem.game import Game
 from jaxgames.problem.players import add_scaled, subtract, vector, with_player
+from jaxgames.tracing.memo import memoized
 from jaxgames.tracing.node import Node
 from jaxgames.tracing.traced import CACHE_SIZE, compiled, is_traced, shape_of
 
 _SEGMENTS, _GROUPS, _STANDARD_ERRORS = 8, 64, 6
+# A traced game is checked in every call of the user's compiled function.
+_TRACED_PER_GROUP = 16
 
 
 class GradientCheck(Node):
@@ -104,22 +107,36 @@ def _mismatch(found: GradientCheck) -> str:
 
 
 @functools.lru_cache(CACHE_SIZE)
-def _suspicion(structure: Any, shapes: tuple[Any, ...]) -> list[bool]:
-    """Whether games of this structure may have a jump; cleared once one of them has passed the test."""
+def _may_jump(structure: Any, shapes: tuple[Any, ...]) -> bool:
     found = list[bool]()
     jax.eval_shape(lambda game: found.append(has_switch(game, in_gradient=False)), structure.unflatten(shapes))
+    return found[0]
+
+
+@memoized
+def _default_check(game: Game) -> GradientCheck:
+    with jax.core.eval_context():
+        found: GradientCheck = jax.device_get(_compare(game, keys.fixed_or(None), per_group=SAMPLES // _GROUPS))
     return found
 
 
-def refuse_jumps(game: Game) -> None:
-    """Run `check_gradients` unasked where the program of a prepared game shows that w might be biased."""
-    if not game.has_data or game.has_distribution(BlackBox) or is_traced(game):
-        return
+def _fails(found: GradientCheck) -> Any:
+    return (abs(found.difference - found.predicted) > found.tolerance).any()
+
+
+def without_jumps(game: Game) -> Game:
+    """Run `check_gradients` unasked where the program of a prepared game shows that w might be biased.
+
+    A game with traced numbers cannot raise. If it fails, it comes back with a start of NaN, which makes it invalid.
+    """
+    if not game.has_data or game.has_distribution(BlackBox):
+        return game
     leaves, structure = jax.tree.flatten(game)
-    suspicion = _suspicion(structure, tuple(map(shape_of, leaves)))
-    if suspicion[0]:
-        with jax.core.eval_context():
-            found = jax.device_get(_compare(game, keys.fixed_or(None), per_group=SAMPLES // _GROUPS))
-        if np.any(np.abs(found.difference - found.predicted) > found.tolerance):
-            raise ValueError(_mismatch(found))
-        suspicion[0] = False
+    if not _may_jump(structure, tuple(map(shape_of, leaves))):
+        return game
+    if is_traced(leaves):
+        failed = _fails(_compare(jax.lax.stop_gradient(game), keys.fixed_or(None), per_group=_TRACED_PER_GROUP))
+        return game.unchecked(x0=jax.tree.map(lambda leaf: jnp.where(failed, jnp.nan, leaf), game.x0))
+    if _fails(found := _default_check(game)):
+        raise ValueError(_mismatch(found))
+    return game

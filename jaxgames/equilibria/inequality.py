@@ -34,20 +34,24 @@ def joint_blocks(game: Game) -> np.ndarray:
     return np.unique(np.concatenate(labels), return_inverse=True)[1]
 
 
+def is_negligible(residual: jax.Array, scale: jax.Array, roundings: float, slack: Any = 0) -> jax.Array:
+    """Whether so many rounding errors explain a residual whose terms are of this size."""
+    eps = float(jnp.finfo(residual.dtype).eps)
+    return jnp.all(jnp.abs(residual) <= roundings * eps * (scale + eps / 4) + slack)
+
+
 class Inequality(Node):
     """The field F and the projection.
 
     Attributes:
         blocks: the `joint_blocks` of the coordinates, or None if the projection treats each alone.
         slack: for a field that jumps, the size of its jumps.
-        roundings: a residual of this many rounding errors counts as zero.
     """
 
     field: Traced
     project: Traced
     blocks: Any
     slack: Traced | None
-    roundings: int = 4
 
     @staticmethod
     def of(field: Any, project: Any, like: Any, blocks: np.ndarray, slack: Any = None) -> "Inequality":
@@ -65,11 +69,6 @@ class Inequality(Node):
     def pooled(self, values: jax.Array) -> jax.Array:
         """Each coordinate gets the largest value of its block."""
         return values if self.blocks is None else jax.ops.segment_max(values, self.blocks, len(values))[self.blocks]
-
-    def is_negligible(self, residual: jax.Array, scale: jax.Array, slack: Any = 0) -> jax.Array:
-        """Whether rounding explains a residual, whose terms are of this size."""
-        eps = float(jnp.finfo(residual.dtype).eps)
-        return jnp.all(jnp.abs(residual) <= self.roundings * eps * scale + eps**2 + slack)
 
     def residual(self, x: jax.Array, move: jax.Array) -> jax.Array:
         """x − proj(x − move), without losing a small move to rounding beside a large x."""

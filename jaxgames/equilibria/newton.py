@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
-from jaxgames.equilibria.inequality import Inequality
+from jaxgames.equilibria.inequality import Inequality, is_negligible
 from jaxgames.equilibria.linearization import Linearization, finite_or_zero
 
 MOST_STEPS = 500
@@ -74,7 +74,7 @@ def _iterate(problem: Inequality, search: _Search) -> _Search:
     residual = jnp.abs(problem.residual(x, step * local.value))
     scale = local.scale(x)
     slack = 0 if problem.slack is None else step * problem.slack(x)
-    exact = problem.is_negligible(residual, scale, 0.1 * slack)
+    exact = is_negligible(residual, scale, 4, 0.1 * slack)
     # Rounding inside F can be larger than its Jacobian lets us see, so being close is enough once progress stops.
     close = jnp.all(residual <= 1000 * eps * scale + 100 * eps + slack)
     size = _norm(residual)

@@ -122,14 +122,5 @@ def revenue(game: Game, x: Any = None, *, ax: Axes | None = None) -> Axes:
     ax.set_xlabel(f"change in expected daily revenue{' at Nash' * (x is None)}{note}")
     ax.set_axisbelow(True)
     ax.grid(axis="x", alpha=0.25, linewidth=0.5)
-    labels = list(map(style.text, companies))
-    ax.legend(
-        bars,
-        labels,
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=min(4, len(labels)),
-        frameon=False,
-        fontsize="small",
-    )
+    style.legend_above(ax, list(zip(bars, map(style.text, companies), strict=True)))
     return ax

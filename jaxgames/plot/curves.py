@@ -1,6 +1,5 @@
 """Convergence curves."""
 
-import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -39,14 +38,20 @@ def _curves(name: str, result: Any, metric: str) -> Iterator[_Curve]:
         f"at most {MOST_CURVES}; use sel",
         result.diverged.size,
     )
-    for index in itertools.product(*(range(means.sizes[axis]) for axis in result.axes)):
-        where = dict(zip(result.axes, index, strict=True))
+    for label, where in style.labelled_cells(name, means, result.axes):
         mean = means.isel(where)
-        label = style.cell_label(name, {axis: mean[axis].item() for axis in result.axes})
         step = mean["step"].values if result.along == "step" else None
         floor = float(result.reference_error.isel(where)) * (metric == "squared_distance")
         label += " (diverged)" * bool(result.diverged.isel(where))
         yield _Curve(label.strip(), step, mean["observations"].values, mean.values, errors.isel(where).values, floor)
+
+
+def _looks(families: list[list[_Curve]], earlier: int) -> list[tuple[Any, str]]:
+    """A colour for each curve while they last; else the cells of a result go by colour, and results by dashes."""
+    count = earlier + sum(map(len, families))
+    if count <= len(style.COLORS) or len(families) == 1 or len(families) > len(style.DASHES):
+        return [(color, "-") for color in style.colors(count)[earlier:]]
+    return [(color, style.DASHES[k]) for k, family in enumerate(families) for color in style.colors(len(family))]
 
 
 def convergence(
@@ -66,20 +71,22 @@ def convergence(
             values at the records.
     """
     results = style.named(results)
-    curves = [curve for name, result in results.items() for curve in _curves(name, result, metric)]
+    families = [list(_curves(name, result, metric)) for name, result in results.items()]
+    curves = [curve for family in families for curve in family]
     checks.require(len(curves) > 0, "results", "at least one result", results)
     has_steps = all(curve.step is not None for curve in curves)
     against = against or ("steps" if has_steps else "observations")
     checks.one_of(against, "against, for these results,", ("steps", "observations") if has_steps else ("observations",))
     ax, entries = style.axes(ax), []
     every = np.concatenate([curve.mean for curve in curves])
-    logarithmic = not (every < 0).any() and (every > 0).any()
+    logarithmic = style.suits_log_axis(every)
     labelled = np.linspace(0, len(curves) - 1, min(len(curves), MOST_LABELS)).round()
-    palette = style.colors(len(ax.lines) + len(curves))[len(ax.lines) :]
-    for number, (curve, color) in enumerate(zip(curves, palette, strict=True)):
+    for number, (curve, (color, dashes)) in enumerate(zip(curves, _looks(families, len(ax.lines)), strict=True)):
         time = np.asarray(curve.step if against == "steps" else curve.observations)
         time, mean, margin = (values[time > 0].astype(float) for values in (time, curve.mean, 1.96 * curve.stderr))
-        (line,) = ax.plot(time, mean, color=color, linewidth=1.5, marker="o" if len(time) == 1 else "")
+        (line,) = ax.plot(
+            time, mean, color=color, linestyle=dashes, linewidth=1.5, marker="o" if len(time) == 1 else ""
+        )
         lower = np.maximum(mean - margin, mean / 10) if logarithmic else mean - margin
         ax.fill_between(time, lower, mean + margin, color=color, alpha=0.2, linewidth=0)
         entries.append((line, curve.label if number in labelled else ""))

@@ -1,6 +1,6 @@
 """What all figures share. Nothing here changes matplotlib's settings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+DASHES = ("-", "--", ":", "-.")
 _POINTS = {"nash": "Nash", "stable_point": "the stable point"}
 
 
@@ -57,7 +58,28 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, str]]) -> None:
         )
 
 
-def cell_label(name: str, cell: Mapping[str, Any]) -> str:
+def legend_above(ax: Axes, entries: Sequence[tuple[Any, str]]) -> None:
+    """For figures that leave no room inside."""
+    if entries:
+        handles, labels = zip(*entries, strict=True)
+        columns = min(4, len(labels))
+        ax.legend(
+            handles, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False, fontsize="small"
+        )
+
+
+def suits_log_axis(values: np.ndarray) -> bool:
+    return bool((values > 0).any() and not (values < 0).any())
+
+
+def labelled_cells(name: str, values: Any, axes: Sequence[str]) -> Iterator[tuple[str, dict[str, int]]]:
+    """The label and position of each cell along these axes of a DataArray."""
+    for index in np.ndindex(*(values.sizes[axis] for axis in axes)):
+        where = dict(zip(axes, index, strict=True))
+        yield _cell_label(name, {axis: values[axis][k].item() for axis, k in where.items()}), where
+
+
+def _cell_label(name: str, cell: Mapping[str, Any]) -> str:
     parts = [text(value) if isinstance(value, str) else f"{spoken(axis)} {text(value)}" for axis, value in cell.items()]
     return ", ".join(filter(None, [name, *parts]))
 

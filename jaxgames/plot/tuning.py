@@ -1,6 +1,5 @@
 """The last record of a sweep, across its grid."""
 
-import itertools
 from typing import Any
 
 import matplotlib as mpl
@@ -37,13 +36,11 @@ def final_error(
         axis = axis or ("step_size" if "step_size" in result.axes else result.axes[0])
         checks.one_of(axis, "axis", result.axes)
         others = [other for other in result.axes if other != axis]
-        for index in itertools.product(*(range(mean.sizes[other]) for other in others)):
-            where = dict(zip(others, index, strict=True))
-            label = style.cell_label(name, {other: mean.isel(where)[other].item() for other in others})
+        for label, where in style.labelled_cells(name, mean, others):
             lines.append((label, mean.isel(where), _last(result, metric, result.stderr).isel(where)))
     ax, entries, crosses = style.axes(ax), [], []
     every = np.concatenate([mean.values for _, mean, _ in lines])
-    logarithmic, numeric = not (every < 0).any() and (every > 0).any(), lines[0][1][axis].dtype.kind in "iuf"
+    logarithmic, numeric = style.suits_log_axis(every), lines[0][1][axis].dtype.kind in "iuf"
     for number, ((label, mean, error), color) in enumerate(zip(lines, style.colors(len(lines)), strict=True)):
         order = np.argsort(mean[axis].values) if numeric else slice(None)
         places = mean[axis].values[order] if numeric else np.array(list(map(style.text, mean[axis].values.tolist())))
@@ -97,13 +94,5 @@ def heatmap(result: Sweep, *, ax: Axes | None = None, metric: str = "squared_dis
         ticks = np.arange(0, len(labels), -(-len(labels) // (6 if axis is ax.xaxis else 12)))
         axis.set_ticks(ticks, [style.text(labels[tick]) for tick in ticks])
         axis.set_label_text(style.spoken(name))
-    if entries:
-        ax.legend(
-            *zip(*entries, strict=True),
-            loc="lower left",
-            bbox_to_anchor=(0, 1),
-            ncols=2,
-            frameon=False,
-            fontsize="small",
-        )
+    style.legend_above(ax, entries)
     return ax

@@ -10,17 +10,18 @@ import numpy as np
 
 from jaxgames.problem import checks, keys
 from jaxgames.problem.checks import Validity
+from jaxgames.problem.cleaning import clean_like, clean_parameter, clean_start
 from jaxgames.problem.distributions import Distribution, NoData, batch_mean
 from jaxgames.problem.location import LocationFamily
 from jaxgames.problem.players import (
     PerPlayer,
     check_player_count,
     count_players,
+    entries,
     is_tuple,
     player,
     row,
     setting,
-    size,
     stack,
     with_player,
 )
@@ -71,14 +72,14 @@ class Game(Node):
 
     def __post_init__(self) -> None:
         self._set(**{name: getattr(self, name) for name in self._names})
-        self._set(x0=_clean_start(self.x0), params=jax.tree.map(_clean_parameter, self.params))
+        self._set(x0=clean_start(self.x0), params=jax.tree.map(clean_parameter, self.params))
         for name in ("loss", "distribution", "feasible"):
             check_player_count(getattr(self, name), name, self.players)
-        for loss in _entries(self.loss) if self.loss is not None else ():
+        for loss in entries(self.loss) if self.loss is not None else ():
             checks.function(loss, "loss", "(params, i, x, z) -> scalar")
         if self.dynamics is not None:
             checks.function(self.dynamics, "dynamics", "(params, deployed, step, key) -> params")
-        for distribution in filter(None, _entries(self.distribution)):
+        for distribution in filter(None, entries(self.distribution)):
             expected = "None or a jg.Reparameterized, LocationFamily, ScoreFunction or BlackBox"
             checks.instance(distribution, "distribution", Distribution, expected)
             distribution.check_fits(self.x0)
@@ -100,7 +101,7 @@ class Game(Node):
             valid &= checks.finite(leaf, "x0")
         for leaf in filter(is_float, dynamic_leaves(self.params)):
             valid &= checks.require(~checks.numpy_for(leaf).isnan(leaf), "params", "free of NaN", leaf)
-        for part in filter(None, (*_entries(self.distribution), *_entries(self.feasible))):
+        for part in filter(None, (*entries(self.distribution), *entries(self.feasible))):
             valid &= (part.value if isinstance(part, PerPlayer) else part).check()
         return valid
 
@@ -125,10 +126,10 @@ class Game(Node):
 
     @property
     def has_data(self) -> bool:
-        return bool(jax.tree.leaves(self.observation_shapes)) or any(_entries(self.distribution))
+        return bool(jax.tree.leaves(self.observation_shapes)) or any(entries(self.distribution))
 
     def has_distribution(self, kind: Any) -> bool:
-        return any(isinstance(distribution, kind) for distribution in _entries(self.distribution))
+        return any(isinstance(distribution, kind) for distribution in entries(self.distribution))
 
     def distribution_of(self, i: Any) -> Distribution:
         return setting(self.distribution, i) or NoData()
@@ -223,53 +224,3 @@ class Game(Node):
     def as_action(self, x: Any, name: str) -> Any:
         """A user's joint action, with the structure, shapes and precision of `x0`."""
         return clean_like(x, self.x0, name, "x0" if self.origin is None else "x0 (the actions, then the multipliers)")
-
-
-def clean_like(value: Any, like: Any, name: str, like_name: str) -> Any:
-    structure = jax.tree.structure(like)
-    try:
-        given = structure.flatten_up_to(tuple(value) if is_tuple(like) and type(value) is not dict else value)
-    except (ValueError, TypeError):
-        given = None
-    leaves = [checks.floats(leaf, name) for leaf in given or ()]
-    expected = jax.tree.leaves(like)
-    if [leaf.shape for leaf in leaves] != [leaf.shape for leaf in expected]:
-        got = checks.shapes(structure.unflatten(leaves) if given else value)
-        raise ValueError(f"{name} must have the shape of {like_name}, {checks.shapes(like)}, got {got}")
-    for leaf in leaves:
-        checks.finite(leaf, name)
-    return structure.unflatten([leaf.astype(want.dtype) for leaf, want in zip(leaves, expected, strict=True)])
-
-
-def _entries(value: Any) -> tuple[Any, ...]:
-    return value if is_tuple(value) else (value,)
-
-
-def _clean_parameter(leaf: Any) -> Any:
-    if isinstance(leaf, (np.integer, np.bool_)):
-        return leaf.item()
-    return np.asarray(leaf) if hasattr(leaf, "__array__") and not isinstance(leaf, jax.Array) else leaf
-
-
-def _clean_start(x0: Any) -> Any:
-    def is_number_list(part: Any) -> bool:
-        return type(part) is list and all(np.ndim(leaf) == 0 for leaf in jax.tree.leaves(part))
-
-    if type(x0) is list and not is_number_list(x0) and len({str(checks.shapes(entry)) for entry in x0}) == 1:
-        raise TypeError(
-            "x0 must be a tuple for one entry per player, or an array with the players on its first axis, "
-            "got a list of arrays; use tuple(x0) or jnp.stack(x0)"
-        )
-    leaves, structure = jax.tree.flatten(x0, is_leaf=is_number_list)
-    typed = [leaf.dtype for leaf in leaves if is_float(leaf) and hasattr(leaf, "dtype")]
-    dtype = jax.dtypes.canonicalize_dtype(max(typed, key=lambda dtype: dtype.itemsize, default=float))
-    arrays = [leaf if isinstance(leaf, jax.Array) else checks.floats(leaf, "x0") for leaf in leaves]
-    x0 = structure.unflatten([array if array.dtype == dtype else array.astype(dtype) for array in arrays])
-    if not all(map(size, _entries(x0))) or not leaves:
-        raise ValueError(f"x0 must give every player at least one number, got shape {checks.shapes(x0)}")
-    if not is_tuple(x0) and (len({array.shape[:1] for array in arrays}) > 1 or arrays[0].ndim == 0):
-        raise ValueError(
-            "x0 must hold the players on the first axis of every array, or be a tuple with one entry per player, "
-            f"got shape {checks.shapes(x0)}"
-        )
-    return x0

@@ -10,7 +10,7 @@ import numpy as np
 from jaxgames.problem import checks
 from jaxgames.problem.checks import Validity
 from jaxgames.problem.distributions import Distribution, Draw, Loss, Objective
-from jaxgames.problem.players import count_players, is_tuple, player, row, size, unvector, vector, vectors
+from jaxgames.problem.players import count_players, entries, is_tuple, player, row, size, unvector, vector, vectors
 from jaxgames.tracing.node import Node
 from jaxgames.tracing.traced import is_float
 
@@ -150,7 +150,7 @@ class LocationFamily(Distribution):
 
     def __post_init__(self) -> None:
         base = self.base
-        for entry in base if is_tuple(base) else [base]:
+        for entry in entries(base):
             checks.instance(entry, "LocationFamily's base", (Empirical, Normal), "jg.Empirical or jg.Normal")
         if isinstance(base, Empirical) and is_tuple(base.rows):
             base = tuple(map(Empirical, base.rows))
@@ -181,7 +181,7 @@ class LocationFamily(Distribution):
 
     def check(self) -> Validity:
         valid = True
-        for base in self.base if is_tuple(self.base) else [self.base]:
+        for base in entries(self.base):
             valid &= base.check()
         for block in jax.tree.leaves(self.effects):
             valid &= checks.finite(block, "LocationFamily's effects")

@@ -18,6 +18,11 @@ def is_tuple(value: Any) -> bool:
     return type(value) is tuple
 
 
+def entries(value: Any) -> tuple[Any, ...]:
+    """Each player's entry, or the one that all share."""
+    return value if is_tuple(value) else (value,)
+
+
 def count_players(x: Any) -> int:
     return len(x) if is_tuple(x) else len(jax.tree.leaves(x)[0])
 

@@ -25,6 +25,9 @@ _NEEDS_CONCRETE = (
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
     TypeError,
+    # From a name made of `i`, as in params[f"cost{i}"].
+    KeyError,
+    AttributeError,
 )
 
 

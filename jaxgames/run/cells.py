@@ -14,6 +14,7 @@ from jaxgames.problem.prepare import Preparer, cast, prepare
 from jaxgames.run import references, stepping
 from jaxgames.run.budget import Budget
 from jaxgames.run.grid import Grid, parameters
+from jaxgames.run.metrics import Metrics
 from jaxgames.run.program import Code, program_of
 from jaxgames.run.seeds import Flat, arrays_for, on_host, over_seeds
 
@@ -80,6 +81,10 @@ class Cells:
             self._algorithm(own, at if self._sees_game else None, game[1].dtype)
             for (at, own), game in zip(self.positions, self.games, strict=True)
         ]
+        pairs = zip(self.positions, self.games, self.algorithms, strict=True)
+        for (at, _), (game, first) in {(at, a.uses): (g, a) for (at, _), (_, g), (_, a) in pairs}.items():
+            with self._naming(grid.game_axes, at):
+                stepping.playable(game, first)
 
     def _last_trace_is_stale(self) -> bool:
         """Games share the trace of a function, which is wrong if the game function changed a global that it reads."""
@@ -173,7 +178,7 @@ def _check_every_seed(game: Flat, algorithm: Flat, steps: int) -> None:
             valid(jax.tree.leaves(game.at(seed)), jax.tree.leaves(algorithm.at(seed)))
 
 
-def make_groups(cells: list[Cell], metrics: stepping.Metrics, budget: Budget) -> list[Group]:
+def make_groups(cells: list[Cell], metrics: Metrics, budget: Budget) -> list[Group]:
     programs: dict[Any, Any] = {}
     members: dict[Any, list[tuple[int, list[np.ndarray]]]] = {}
     for number, cell in enumerate(cells):

@@ -41,15 +41,15 @@ def fold(combine: Callable[[Any, Any], Any], x: jax.Array, axis: int) -> jax.Arr
     return combine(total, fold(combine, rest, axis)) if rest.size else total
 
 
-def _expand(x: jax.Array, shape: Shape, rank: int) -> jax.Array:
-    """Broadcast a value, perhaps a scalar, to a shape that ends in `rank` lanes."""
+def expand(x: jax.Array, shape: Shape, rank: int) -> jax.Array:
+    """Broadcast a value to a shape that starts with its own axes and ends in `rank` lanes."""
     own = x.ndim - rank
     return lax.broadcast_in_dim(x, shape, (*range(own), *range(len(shape) - rank, len(shape))))
 
 
 def _elementwise(op: Op, operands: Sequence[Any], lanes: Shape) -> list[Any]:
     shape = (*op.outputs[0].aval.shape, *lanes)
-    return op.bind(*(_expand(x, shape, len(lanes)) for x in operands))
+    return op.bind(*(expand(x, shape, len(lanes)) for x in operands))
 
 
 def _reduce(op: Op, operands: Sequence[Any], lanes: Shape) -> list[Any]:

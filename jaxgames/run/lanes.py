@@ -15,7 +15,7 @@ from jax import lax
 
 from jaxgames.run import lapack
 from jaxgames.run.fusion import worth_storing
-from jaxgames.run.lane_rules import RULES, Shape, vmapped
+from jaxgames.run.lane_rules import RULES, Shape, expand, vmapped
 from jaxgames.run.stages import varying
 from jaxgames.tracing.graph import Graph, Op, is_call
 
@@ -52,7 +52,7 @@ def _while(op: Op, operands: Sequence[Any], lanes: Shape) -> list[Any]:
         moved = evaluate(body, [*operands[tested:fixed], *state], rank)
         state = [jnp.broadcast_to(new, old.shape) for new, old in zip(moved, state, strict=True)]
         if going.size > 1:
-            state = [lax.select(jnp.broadcast_to(going, a.shape), a, b) for a, b in zip(state, carry[1], strict=True)]
+            state = [lax.select(expand(going, a.shape, rank), a, b) for a, b in zip(state, carry[1], strict=True)]
         return is_going(state), state
 
     def loop() -> list[Any]:

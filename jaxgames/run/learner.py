@@ -11,8 +11,9 @@ import numpy as np
 from jaxgames.algorithms.mixed import as_algorithm
 from jaxgames.algorithms.protocol import Feedback
 from jaxgames.problem import checks, keys
+from jaxgames.problem.cleaning import clean_like
 from jaxgames.problem.distributions import Reparameterized
-from jaxgames.problem.game import Game, clean_like
+from jaxgames.problem.game import Game
 from jaxgames.problem.players import row, stack
 from jaxgames.problem.prepare import cast, prepare
 from jaxgames.results import archive
@@ -60,6 +61,7 @@ class Learner:
         )
         self._words = compiled(keys.run_words)(self._key)
         self._algorithm = cast(as_algorithm(algorithm), game.dtype)
+        self._was_told = False
         self._start(None)
 
     def _start(self, shapes: tuple[Any, ...] | None) -> None:
@@ -72,7 +74,7 @@ class Learner:
         else:
             game = prepare(game, shapes)
             if game.distribution is not None:
-                stepping.check_compatible(game, algorithm)
+                game = stepping.playable(game, algorithm)
             if algorithm.uses == "gradient":
                 _check_gradient_is_known(game)
         stepping.check_values(game, algorithm, 0, 1)
@@ -118,6 +120,7 @@ class Learner:
 
     def ask(self) -> Any:
         """The joint actions to deploy, as NumPy arrays stacked on a first axis. Rivals' entries are the last seen."""
+        self._was_told = False
         return self._action_tree.unflatten([leaf.copy() for leaf in self._at.asked])
 
     def tell(self, observations: Any, deployed: Any = None) -> None:
@@ -150,7 +153,9 @@ class Learner:
             if algorithm.uses == "loss"
             else layout.data(observations, self._game.observation_shapes)
         )
-        at = self._at
+        if deployed is None and self._was_told:
+            raise RuntimeError("each tell needs its own ask() before it, or the actions in deployed; got neither")
+        at, self._was_told = self._at, True
         if at.stage not in self._tells:
             example = at.state, np.int32(0), self._action_tree.unflatten(actions), seen
             self._tells[at.stage] = FastCall(functools.partial(self._tell, at.stage), *example)

@@ -10,7 +10,7 @@ from jaxgames.algorithms.protocol import Algorithm
 from jaxgames.problem.game import Game
 from jaxgames.problem.inspection import check_constant_indices
 from jaxgames.run import stepping
-from jaxgames.run.stepping import Metrics
+from jaxgames.run.metrics import Metrics, measure
 from jaxgames.tracing.graph import Graph, Slot, is_call
 from jaxgames.tracing.node import Node
 from jaxgames.tracing.traced import CACHE_SIZE, Traced, shape_of, trace, trace_uncached
@@ -99,7 +99,7 @@ def _trace_code(structure: Any, shapes: tuple[Any, ...], metrics: Metrics, captu
         start,
         traced(lambda game, algorithm, _, *rest: stepping.advance(game, algorithm, *rest), state),
         traced(
-            lambda game, algorithm, reference, *rest: stepping.measure(game, algorithm, reference, metrics, *rest),
+            lambda game, algorithm, reference, *rest: measure(game, algorithm, reference, metrics, *rest),
             state,
         ),
         traced(lambda game, algorithm, _, words, state, step: stepping.answer(game, algorithm, state), state),
@@ -120,8 +120,8 @@ def _trace_code(structure: Any, shapes: tuple[Any, ...], metrics: Metrics, captu
 
     batch_size = structure.unflatten(shapes)[1].batch_size
     per_step = jax.tree.leaves(state.deployed)[0].shape[0] * batch_size
-    first, advance, measure, answer = map(with_common_inputs, parts)
-    code = Code(first, advance, measure, answer, start.out_tree, tuple(sorted(parts[2].out_shapes)), per_step)
+    first, advance, measured, answer = map(with_common_inputs, parts)
+    code = Code(first, advance, measured, answer, start.out_tree, tuple(sorted(parts[2].out_shapes)), per_step)
     return code, [value for part in parts for value in part.captured]
 
 
@@ -136,7 +136,6 @@ def program_of(game: Game, algorithm: Algorithm, reference: Any, metrics: Metric
     The game is prepared, so its functions have just been traced. If other functions of the user's take part (a
     schedule, a metric, an optimiser, an algorithm), the whole step is traced again, and compared by what it computes.
     """
-    stepping.check_compatible(game, algorithm)
     leaves, structure = jax.tree.flatten((game, algorithm, reference))
     shapes = tuple(map(shape_of, leaves))
     if not metrics and is_self_contained((game, algorithm)):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxgames.equilibria.expectation import SAMPLES
-from jaxgames.equilibria.gradient_check import refuse_jumps
+from jaxgames.equilibria.gradient_check import without_jumps
 from jaxgames.equilibria.points import Equilibrium, EquilibriumError, checked, equilibrium
 from jaxgames.problem import checks, keys
 from jaxgames.problem.distributions import BlackBox
@@ -16,7 +16,7 @@ from jaxgames.problem.game import Game
 from jaxgames.problem.players import size
 from jaxgames.run.seeds import on_host
 from jaxgames.run.solve import as_reference
-from jaxgames.tracing.fingerprint import array_digest
+from jaxgames.tracing.memo import memoized
 from jaxgames.tracing.traced import CACHE_SIZE, full_precision, is_traced, shape_of
 
 MOST_SAMPLES, _SMALL_GAME = 2**18, 1000
@@ -52,45 +52,28 @@ def _solver(structure: Any, shapes: tuple[Any, ...], target: Any, samples: int, 
     return lowered.compile(_QUICK_COMPILATION if is_small else {})
 
 
-class _Numbers(list[Any]):
-    """Arrays that compare by their contents, and are dropped once they have served."""
-
-    def __init__(self, leaves: list[Any]) -> None:
-        super().__init__(leaves)
-        self.digests = tuple(map(array_digest, leaves))
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(self.digests)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Numbers) and self.digests == other.digests
-
-
-@functools.lru_cache(CACHE_SIZE)
-def _solution(problem: tuple[Any, ...], numbers: _Numbers) -> Equilibrium:
+@memoized
+def _known_target(game: Game, target: Any, samples: int) -> Equilibrium:
     """Remembered, since users sweep one game again and again."""
-    found: Equilibrium = jax.device_get(_solver(*problem)(*numbers))
-    numbers.clear()
-    return found
-
-
-def _target_of(game: Game, target: Any, samples: int) -> Equilibrium:
-    if is_traced(game):
-        return equilibrium(game, keys.fixed_or(None), target=target, samples=samples)
     leaves, structure = jax.tree.flatten(game)
     settings = jax.enable_x64.value, jax.default_device.value
-    return _solution((structure, tuple(map(shape_of, leaves)), target, samples, settings), _Numbers(leaves))
+    solver = _solver(structure, tuple(map(shape_of, leaves)), target, samples, settings)
+    found: Equilibrium = jax.device_get(solver(*leaves))
+    return found
 
 
 def find_reference(reference: Any, make_game: Callable[[], Game], game: Game, target: Any, samples: int) -> list[Any]:
     """The point, and its own expected squared error. Under a trace, a failure gives NaN."""
     if is_auto(reference):
         try:
-            refuse_jumps(game)
+            game = without_jumps(game)
         except ValueError as error:
             error.add_note("A sweep's automatic reference needs w too; pass your own point, or reference=None.")
             raise
-        found = _target_of(game, target, samples)
+        if is_traced(game):
+            found = equilibrium(game, keys.fixed_or(None), target=target, samples=samples)
+        else:
+            found = _known_target(game, target, samples)
         try:
             reference = checked(found, "reference point for the sweep", check=True)
         except EquilibriumError as error:

@@ -15,6 +15,7 @@ from jaxgames.results.run import Run, RunState, Status
 from jaxgames.run import stepping
 from jaxgames.run.budget import make_budget
 from jaxgames.run.loop import Loop, Pace
+from jaxgames.run.metrics import Metrics, clean_metrics
 from jaxgames.run.program import Code, program_of
 from jaxgames.tracing.traced import compiled, is_traced, shape_of
 
@@ -64,7 +65,7 @@ def solve(
     observations: int | None = None,
     record: Any = None,
     reference: Any = None,
-    metrics: stepping.Metrics | None = None,
+    metrics: Metrics | None = None,
     state: RunState | None = None,
 ) -> Run:
     """Run an algorithm on a game. It compiles itself, and also works inside `jit`, `vmap` and `grad`.
@@ -83,11 +84,11 @@ def solve(
     reference = reference(game) if callable(reference) else reference
     game, key = prepare(game), keys.as_key(key)
     algorithm = cast(as_algorithm(algorithm), game.dtype)
-    budget = make_budget(steps, observations, record)
+    game, budget = stepping.playable(game, algorithm), make_budget(steps, observations, record)
     reference = None if reference is None else as_reference(game, reference)
     first = np.int32(0) if state is None else getattr(state, "step", 0)
     stepping.check_values(game, algorithm, first, 1)
-    code, captured = program_of(game, algorithm, reference, stepping.clean_metrics(metrics, reference is not None))
+    code, captured = program_of(game, algorithm, reference, clean_metrics(metrics, reference is not None))
     leaves, first, observed = (None, first, np.int32(0)) if state is None else _resumed(state, code)
     length, recorded, repeats = budget.steps(code.observations_per_step, 0 if is_traced(observed) else int(observed))
     valid = stepping.check_values(game, algorithm, first, length) & (game.check() if is_traced(game) else True)

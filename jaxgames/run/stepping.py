@@ -1,54 +1,32 @@
 """What one step of a run does, written for a single run: ask, draw, tell."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
-from jaxgames.equilibria.gradient_check import refuse_jumps
+from jaxgames.equilibria.gradient_check import without_jumps
 from jaxgames.problem import checks, keys
 from jaxgames.problem.distributions import BlackBox, Draw, ScoreFunction, batch_mean, updated_baseline
 from jaxgames.problem.game import Game
-from jaxgames.problem.players import row, squared_norm, stack, subtract, vector
+from jaxgames.problem.players import row, squared_norm, stack
 from jaxgames.results.run import RunState
 from jaxgames.tracing.traced import shape_of
 
-DISTANCE = "squared_distance"
-Metrics = Mapping[str, Callable[..., Any]]
 # Streams of the run's key. Each stage has its own for the algorithm and for every deployed action.
-_INIT, _METRICS, _DYNAMICS, _FIRST_STAGE, _PER_STAGE = 0, 1, 2, 3, 128
+_INIT, METRICS_STREAM, _DYNAMICS, _FIRST_STAGE, _PER_STAGE = 0, 1, 2, 3, 128
 
 
-class At(NamedTuple):
-    """What a metric `f(game, at)` can look at.
-
-    Attributes:
-        x: the algorithm's answer.
-        state: its state; the adaptive methods have `state.estimate`.
-        deployed: the joint actions of the last step, stacked on a first axis; at step 0, copies of the start.
-        step: the number of steps taken.
-        reference: the reference point, or None.
-        key: a key for the metric's own draws.
-    """
-
-    x: Any
-    state: Any
-    deployed: Any
-    step: jax.Array
-    reference: Any
-    key: jax.Array
-
-
-def check_compatible(game: Game, algorithm: Algorithm) -> None:
+def playable(game: Game, algorithm: Algorithm) -> Game:
+    """The game, if it can give the algorithm what that uses."""
     if algorithm.uses == "gradient" and game.has_distribution(BlackBox):
         raise ValueError(
             f"{type(algorithm).__name__} needs the derivative of the distribution, got a BlackBox; derivative_free, "
             "adaptive_gradient, certainty_equivalent, repeated_gradient and repeated_retraining do not"
         )
-    if algorithm.uses != "loss":
-        refuse_jumps(game)
+    return game if algorithm.uses == "loss" else without_jumps(game)
 
 
 def check_values(game: Game, algorithm: Algorithm, first: Any, steps: int) -> checks.Validity:
@@ -129,7 +107,8 @@ def _observe(
     return feedback_from(game, algorithm.uses, deployed, data, draw_keys, baseline)
 
 
-def _current(game: Game, state: RunState) -> Game:
+def current(game: Game, state: RunState) -> Game:
+    """The game as its dynamics have left it."""
     return game if game.dynamics is None else game.unchecked(params=state.params)
 
 
@@ -155,7 +134,7 @@ def start(game: Game, algorithm: Algorithm, words: jax.Array) -> RunState:
 
 
 def advance(game: Game, algorithm: Algorithm, words: jax.Array, state: RunState, step: jax.Array) -> RunState:
-    game, deployed = _current(game, state), list[Any]()
+    game, deployed = current(game, state), list[Any]()
     for stage in range(algorithm.stages):
         turn = turn_of(game, words, step, stage)
         actions = ask(game, algorithm, state.algorithm, turn)
@@ -173,48 +152,5 @@ def advance(game: Game, algorithm: Algorithm, words: jax.Array, state: RunState,
 
 def answer(game: Game, algorithm: Algorithm, state: RunState) -> tuple[Any, jax.Array]:
     """The current x, and whether it is sound. An x too large to square has diverged as well."""
-    x = algorithm.point(_current(game, state), state.algorithm)
+    x = algorithm.point(current(game, state), state.algorithm)
     return x, jnp.isfinite(squared_norm(x))
-
-
-def measure(
-    game: Game,
-    algorithm: Algorithm,
-    reference: Any,
-    metrics: Metrics,
-    words: jax.Array,
-    state: RunState,
-    step: jax.Array,
-) -> dict[str, jax.Array]:
-    x, sound = answer(game, algorithm, state)
-    values = {}
-    if reference is not None:
-        distance = squared_norm(subtract(x, reference))
-        values[DISTANCE] = jnp.where(distance < jnp.inf, distance, jnp.nan)
-    # A metric sees the market as it is at this step, so that it can ask for its equilibrium.
-    now = _current(game, state).unchecked(dynamics=None)
-    own_key = keys.convert(keys.stream(words, _METRICS, step), keys.DEFAULT)
-    for name, metric in metrics.items():
-        try:
-            value = metric(now, At(x, state.algorithm, state.deployed, step, reference, own_key))
-        except Exception as error:
-            error.add_note(f"Raised by the metric {name!r}, called as f(game, at).")
-            raise
-        leaves = jax.tree.leaves(value)
-        if not leaves or not all(isinstance(leaf, (int, float)) or hasattr(leaf, "shape") for leaf in leaves):
-            raise TypeError(f"metric {name!r} must return an array or a pytree of them, got {checks.describe(value)}")
-        value = value if leaves[0] is value else vector([jnp.asarray(leaf, game.dtype) for leaf in leaves])
-        values[name] = jnp.where(sound, jnp.asarray(value, game.dtype), jnp.nan)
-    return values
-
-
-def clean_metrics(metrics: Any, has_reference: bool) -> Metrics:
-    checks.instance(metrics, "metrics", (Mapping, type(None)), "a dict from names to functions (game, at) -> array")
-    for name, metric in (metrics or {}).items():
-        checks.instance(name, "a name in metrics", str, "a string")
-        checks.function(metric, f"metrics[{name!r}]", "(game, at) -> array")
-        if name == DISTANCE and has_reference:
-            raise ValueError(
-                f"metrics may not use the name {DISTANCE!r} while there is a reference; pass reference=None"
-            )
-    return dict(metrics or {})

@@ -11,11 +11,12 @@ import jaxlib
 import numpy as np
 
 from jaxgames.problem import checks, keys
-from jaxgames.run import cluster, executor, stepping, tiling
+from jaxgames.run import cluster, executor, tiling
 from jaxgames.run.budget import make_budget
 from jaxgames.run.cells import Cells, Group, make_groups
 from jaxgames.run.checkpoint import Checkpoint, identify
 from jaxgames.run.grid import RESERVED, Grid
+from jaxgames.run.metrics import Metrics, clean_metrics
 from jaxgames.run.seeds import key_words
 from jaxgames.tracing.traced import is_traced
 from jaxgames.version import __version__
@@ -43,7 +44,7 @@ def sweep(
     grid: Mapping[str, Any] | None = None,
     record: Any = None,
     reference: Any = "auto",
-    metrics: stepping.Metrics | None = None,
+    metrics: Metrics | None = None,
     keep_runs: bool = False,
     progress: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -77,7 +78,7 @@ def sweep(
     helper.shutdown(wait=False)
     made = Cells(game, algorithm, axes, key, seeds)
     points, reference_error, reference_kind = made.references(reference, budget)
-    metrics, cells = stepping.clean_metrics(metrics, reference_kind is not None), made.with_references(points)
+    metrics, cells = clean_metrics(metrics, reference_kind is not None), made.with_references(points)
     groups = make_groups(cells, metrics, budget)
     made.check({cell: group.steps for group in groups for cell in group.cells}.__getitem__)
     _check_metrics(groups, axes)

@@ -17,7 +17,7 @@ _LIBRARIES = frozenset(["jax", "jax.lax", "jax.nn", "jax.numpy", "jax.random", "
 # Through these attributes the libraries read files.
 _READERS = frozenset(["data", "games", "load"])
 _BUILTINS = frozenset(["abs", "dict", "enumerate", "float", "int", "len", "max", "min", "range", "sum", "tuple", "zip"])
-# Beyond these, looking costs more than tracing.
+# Beyond these, looking costs more than tracing, and a remembered trace would keep too much alive.
 _MOST_VALUES, _MOST_BYTES = 1000, 2**20
 
 _traces: weakref.WeakKeyDictionary[Any, dict[Any, tuple[Any, Traced]]] = weakref.WeakKeyDictionary()
@@ -76,7 +76,7 @@ def _snapshot(root: Any) -> list[Any]:
             found.append((kind, value))
         elif kind is np.ndarray and value.nbytes <= _MOST_BYTES and not value.dtype.hasobject:
             found.append((kind, id(value), value.dtype, array_digest(value), value))
-        elif isinstance(value, jax.Array) and not is_traced(value):
+        elif isinstance(value, jax.Array) and not is_traced(value) and value.nbytes <= _MOST_BYTES:
             found.append((kind, id(value), value))
         else:
             raise _Opaque

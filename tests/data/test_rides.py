@@ -154,3 +154,14 @@ def test_the_real_quote_files(data, name):
     np.testing.assert_array_equal(rides.counts, expected)
     messages = " ".join(str(each.message) for each in said)
     assert ("dropped 168 of 1,999 rows" in messages and "rounded to 2.8 hours" in messages) == ("spreadsheet" in name)
+
+
+def test_a_misspelled_place_among_quotes_is_refused(read):
+    def quotes(common, rare):
+        return "\n".join(
+            ["time_stamp,cab_type,source,price", *(f"1706788800,A,{p},11" for p in [common] * 20 + [rare])]
+        )
+
+    with pytest.raises(ValueError, match="1 quotes at 'Old Twon' and many at 'Old Town'"):
+        read(quotes("Old Town", "Old Twon"))
+    assert read(quotes("Terminal A", "Terminal B")).counts.ravel().tolist() == [20, 1]

@@ -142,3 +142,8 @@ def test_discrete_noise_that_does_not_depend_on_the_actions_is_fine():
     game = sampled(lambda p, i, x, key: x[i] / 2 - jax.random.poisson(key, 3.0).astype(float))
     found = jg.nash(game)
     assert np.all(np.abs(found.x - 3) < 4 * found.stderr)
+
+
+def test_alike_players_may_make_names_of_their_index():
+    game = jg.Game(lambda p, i, x, z: (x[i] - p[f"goal {i}"]) ** 2, x0=[0, 0], params={"goal 0": 1.0, "goal 1": 2.0})
+    np.testing.assert_allclose(jg.solve(game, jg.stochastic_gradient(0.5), KEY, steps=1).x, [1, 2])

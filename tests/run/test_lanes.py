@@ -7,6 +7,7 @@ import pytest
 
 from jaxgames.run import lanes
 from jaxgames.tracing.graph import is_call
+from jaxgames.tracing.like_terms import with_like_terms_collected
 from jaxgames.tracing.simplify import simplified
 from jaxgames.tracing.traced import trace
 
@@ -41,13 +42,56 @@ def indexing(a, b):
     ]
 
 
-@pytest.mark.parametrize("function", [arithmetic, products, indexing])
+def loops(a, b):
+    def doubled(row, limit):
+        return jax.lax.while_loop(lambda y: jnp.abs(y).sum() < 20 + 10 * jnp.abs(limit), lambda y: 2 * y, row)
+
+    def solved(y):
+        return y + jnp.linalg.solve(b[:, :3] + 5 * jnp.eye(3), jnp.abs(y))
+
+    return [
+        doubled(a[0], b[0, 0]),
+        jax.vmap(doubled)(a[:, :3], b[:, 0]),
+        jax.lax.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, c[1] * b[0]), (0, a[0]))[1],
+        jax.lax.while_loop(lambda y: y.sum() < 1, solved, a[0, :3]),
+        solved(a[1, :3]),
+    ]
+
+
+def like_terms(a, b):
+    k, column = b[0, 0], b[:, :1]
+    shared = k * a
+    return [
+        2 * (column * -a) + k * a[:, None].squeeze(1) + jnp.sin(a) + b * a,
+        k * (3 * a[:1]) * b + column * (k * a[:, :1]),
+        (k * a.reshape(40, 3)).reshape(3, 40) * b + jnp.dot(k, a.T).T * 2,
+        shared + (shared + 2 * a) * k,
+    ]
+
+
+def test_like_terms_are_collected_without_losing_digits():
+    def collected(function):
+        graph = trace(function, 1.0, 1.0).graph.inlined()
+        return with_like_terms_collected(graph, graph.inputs[-1:])
+
+    graph = collected(lambda k, v: k * (k * v) + k * v)
+    assert len(graph.dependents(graph.inputs[-1:])) <= 3 and graph(np.float32([3, 5]))[0] == 60
+    # (1 + k)·v would lose a small k, and k·v − k·k a small difference.
+    assert [op.name for op in collected(lambda k, v: v + k * v).inlined().ops if op.name in ("add", "mul")] == [
+        "mul",
+        "add",
+    ]
+    assert collected(lambda k, v: k * (v - k))(np.float32([7777, 7777.001]))[0] == 7777 * (np.float32(7777.001) - 7777)
+
+
+@pytest.mark.parametrize("function", [arithmetic, products, indexing, loops, like_terms])
 @pytest.mark.parametrize(("first", "second"), [((2, 1), (1, 3)), ((2, 3), (1, 1)), ((1, 1), (1, 3))])
 def test_lanes_equal_one_run_at_a_time(function, first, second):
     generator = np.random.default_rng(0)
     a, b = (generator.normal(size=(3, 40, *shape)).astype(np.float32) for shape in (first, second))
     traced = trace(function, a[..., 0, 0], b[..., 0, 0])
     graph, captured = simplified(traced.graph.inlined(is_call)), [lanes.with_lanes(c, 2) for c in traced.captured]
+    graph = with_like_terms_collected(graph, graph.inputs[-2:-1]).inlined(is_call)
     found, alone = jax.jit(lambda *inputs: lanes.evaluate(graph, inputs, 2))(*captured, a, b), jax.jit(function)
 
     def lane(values, i, j):

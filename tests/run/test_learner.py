@@ -68,6 +68,7 @@ def test_bad_observations_are_refused_and_change_nothing(steps_before):
     for each in [learner, twin] * steps_before:
         each.tell(demand(each.ask()))
     good = demand(learner.ask())
+    np.testing.assert_array_equal(learner.ask(), twin.ask())
     for bad in (
         good * np.nan,
         np.ma.masked_greater(good, good.min()),
@@ -120,3 +121,13 @@ def test_a_gradient_that_the_model_does_not_give_is_refused():
     scaled = jg.Reparameterized(lambda p, i, x, key: x[i] * jnp.exp(jax.random.normal(key)))
     with pytest.raises(ValueError, match="noise is additive"):
         jg.Learner(BARE.replace(distribution=scaled), jg.stochastic_gradient(), KEY)
+
+
+def test_a_tell_without_its_ask_is_refused():
+    learner = jg.Learner(market(), jg.certainty_equivalent(), KEY)
+    actions = learner.ask()
+    learner.tell(np.ones((1, 2, 2)))
+    with pytest.raises(RuntimeError, match="its own ask"):
+        learner.tell(np.ones((1, 2, 2)))
+    learner.tell(np.ones((1, 2, 2)), deployed=actions)
+    assert learner.step == 2

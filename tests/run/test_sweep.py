@@ -137,10 +137,67 @@ def test_a_game_function_that_sets_a_global_and_a_game_that_holds_keys():
     np.testing.assert_allclose(result.x.ravel(), expected, rtol=1e-5)
 
 
-def test_linear_algebra_in_a_step_finishes():
+@pytest.mark.parametrize("x0", [(np.zeros(30),), np.zeros((2, 30))], ids=["one matrix", "a batch"])
+def test_linear_algebra_in_a_step_finishes(x0):
     # Batched LAPACK calls from several threads deadlock in XLA's thread pool.
-    result = jg.sweep(jg.games.rideshare(), jg.repeated_retraining(4), KEY, seeds=256, steps=20, reference=None)
-    assert (result.status == jg.Status.OK).all()
+    def game(key):
+        def sample(scale, i, x, key):
+            noise = jax.random.normal(key, (30, 30))
+            return jnp.linalg.solve(10 * jnp.eye(30) + noise, (10 + noise.sum(1)) * scale)
+
+        def loss(params, i, x, z):
+            return jnp.sum((x[i] - z) ** 2)
+
+        return jg.Game(loss, jg.Reparameterized(sample), x0=x0, params=jax.random.uniform(key))
+
+    result = jg.sweep(game, jg.repeated_gradient(0.5), KEY, seeds=128, steps=10, reference=None)
+    scales = jax.vmap(lambda seed: jax.random.uniform(jax.random.fold_in(KEY, seed)))(jnp.arange(128))
+    np.testing.assert_allclose(jax.tree.leaves(result.x)[0].reshape(128, -1).T / scales, 1, atol=1e-3)
+
+
+def test_a_rejection_sampler_has_its_known_mean():
+    def sample(params, i, x, key):
+        def again(carry):
+            key, own = jax.random.split(carry[0])
+            return key, jax.random.normal(own, (2,))
+
+        return jax.lax.while_loop(lambda carry: carry[1].sum() < 0, again, (key, -jnp.ones(2)))[1]
+
+    game = jg.Game(lambda p, i, x, z: jnp.sum((x[i] - z) ** 2), jg.Reparameterized(sample), x0=np.zeros((2, 2)))
+    result = jg.sweep(game, jg.repeated_gradient(0.5, batch_size=4), KEY, seeds=1000, steps=1, reference=None)
+    np.testing.assert_allclose(result.x.mean(0), np.pi**-0.5, atol=0.05)
+    # The draws of a batch are independent.
+    np.testing.assert_allclose(result.x.var(0), (1 - 1 / np.pi) / 4, rtol=0.2)
+
+
+def test_a_reference_follows_a_simulator_behind_a_callback():
+    market = {"level": 1.0}
+
+    def level():
+        return np.float32(market["level"])
+
+    def sample(params, i, x, key):
+        return jax.pure_callback(level, jax.ShapeDtypeStruct((), np.float32), vmap_method="sequential")
+
+    game = jg.Game(lambda p, i, x, z: (x[i] - z) ** 2, jg.Reparameterized(sample), x0=np.zeros(1))
+    for market["level"] in (1.0, 5.0):
+        curve = jg.sweep(game, jg.stochastic_gradient(0.5), KEY, seeds=1, steps=1).mean["squared_distance"]
+        np.testing.assert_allclose(curve, [market["level"] ** 2, 0], atol=1e-6)
+
+
+def test_a_jump_is_refused_in_any_cell_and_under_a_trace():
+    def game(fine):
+        def loss(fine, i, x, z):
+            return (x[i] - z) ** 2 + jnp.where(z > x[i], fine, 0)
+
+        noise = jg.Reparameterized(lambda p, i, x, key: jax.random.normal(key))
+        return jg.Game(loss, noise, x0=np.zeros(1), params=fine)
+
+    algorithm = jg.stochastic_gradient(0.1)
+    with pytest.raises(ValueError, match=r"misses a jump(.|\n)*fine=5"):
+        jg.sweep(game, algorithm, KEY, seeds=1, steps=1, grid={"fine": [0.0, 5.0]}, reference=None)
+    status = jax.vmap(lambda fine: jg.solve(game(fine), algorithm, KEY, steps=1).status)(jnp.array([0.0, 5.0]))
+    assert status.tolist() == [jg.Status.OK, jg.Status.INVALID]
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,7 @@ def test_the_compile_cache_is_bounded():
         lambda x, i: x[i] @ x[(i + 1) % 4] + x.sum() ** 2 * x[i, 1],
         lambda x, i: jax.nn.logsumexp(x, 0) @ x[i] + x[0, 0] * x[:, 2].prod(),
         lambda x, i: jnp.sum((x @ x[i]) ** 2) + x[::-1][i].sum() + jnp.sum(x * x.mean(0, keepdims=True)),
+        lambda x, i: jax.vmap(lambda z: z * x[i] @ x[i - 1] + z * x[i, 1] ** 2)(jnp.arange(3.0)).sum(),
     ],
 )
 def test_gradient_rows_equal_those_of_the_whole_gradient(loss):
@@ -68,3 +69,14 @@ def test_gradient_rows_equal_those_of_the_whole_gradient(loss):
 def test_degree(function, expected):
     found = trace(function, X, 1.0)
     assert degree(found.graph, found.arguments[:1]) == expected
+
+
+def test_a_gradient_row_over_a_batch_never_forms_the_other_rows():
+    def rows(x):
+        def loss(y, i):
+            return jax.vmap(lambda z: z * y[i] ** 2)(jnp.arange(3.0)).sum()
+
+        return jax.vmap(lambda i: gradient_row(lambda y: loss(y, i), x, i))(jnp.arange(100))
+
+    graph = trace(rows, jnp.ones(100)).graph.inlined()
+    assert max(slot.aval.size for op in graph.between(graph.inputs, graph.outputs).ops for slot in op.outputs) <= 300
