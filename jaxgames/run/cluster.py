@@ -40,7 +40,7 @@ def hardware_for(groups: list[Group]) -> Hardware:
     process = psutil.Process()
     cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
     workers = max(cores, len(devices))
-    return Hardware(devices, workers, workers + 1)
+    return Hardware(devices, workers, workers + 2)
 
 
 def device_bytes(devices: tuple[Any, ...]) -> int | None:

@@ -17,7 +17,7 @@ VECTOR = 8
 # On a CPU, the working set of a tile should stay in a core's own cache.
 CACHE_BYTES = 2**18
 MOST_CPU_LANES = 1024
-RECORD_BYTES = 2**22
+RECORD_BYTES = 10**7
 # Below this many steps the cost of a call outweighs that of the cache.
 SHORT_RUN = 100
 
@@ -104,6 +104,9 @@ def choose_shape(group: Group, seeds: int, run: Footprint, workers: int, device_
     # Cells come first: they share their draws.
     width = _even(cells, lanes)
     depth = _even(seeds, lanes // width)
+    if device_bytes is None and width * depth % 512 == 0:
+        # Rows that lie a multiple of 2 KiB apart compete for the same few lines of the first cache.
+        depth += VECTOR if width < VECTOR else depth >= 16
     legs = -(-records // max(2, record_bytes // (record * width * depth)))
     return TileShape(width, depth, max(2, -(-records // legs)))
 
