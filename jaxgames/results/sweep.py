@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -31,9 +32,14 @@ class Sweep:
     stderr: xr.Dataset
     _runs: xr.Dataset | None
     # Per cell: the status of each seed, the reference's error, and the block and row of `_actions` that hold its x.
-    _cells: xr.Dataset
+    _cell_variables: Mapping[Any, Any]
     _actions: list[Any]
     info: dict[str, Any]
+
+    @functools.cached_property
+    def _cells(self) -> xr.Dataset:
+        given = self._cell_variables
+        return given if isinstance(given, xr.Dataset) else xr.Dataset(given)
 
     @property
     def axes(self) -> tuple[str, ...]:

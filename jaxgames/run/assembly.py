@@ -61,15 +61,13 @@ def assemble(
     status = np.where(sound, np.int8(Status.OK), np.int8(Status.DIVERGED))
     rows = over_grid([np.stack(np.broadcast_arrays(k, np.arange(len(g.cells))), 1) for k, g in enumerate(groups)])
     # With spaces, these cannot collide with a name of the grid.
-    cells = xr.Dataset(
-        {
-            "run status": ((*names, "seed"), status),
-            "reference error": (names, reference_error.reshape(grid.shape)),
-            "x block": (names, rows[..., 0]),
-            "x row": (names, rows[..., 1]),
-        },
-        grid_coords | {"seed": np.arange(seeds)},
-    )
+    cells = {
+        "run status": ((*names, "seed"), status),
+        "reference error": (names, reference_error.reshape(grid.shape)),
+        "x block": (names, rows[..., 0]),
+        "x row": (names, rows[..., 1]),
+        **{name: (name, labels) for name, labels in (grid_coords | {"seed": np.arange(seeds)}).items()},
+    }
     mean = xr.Dataset(variables(lambda group, ledger, k: curve(group, ledger.mean[k], k), along), coords)
     runs = None
     if info["keep_runs"]:

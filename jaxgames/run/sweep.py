@@ -1,9 +1,11 @@
 """Many runs: a grid of games and algorithms, times seeds."""
 
 import concurrent.futures
+import functools
 import importlib
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -24,6 +26,8 @@ from jaxgames.version import __version__
 if TYPE_CHECKING:
     from jaxgames.results.sweep import Sweep
 
+_ASSEMBLY = "jaxgames.run.assembly"
+
 
 def _check_metrics(groups: list[Group], grid: Grid) -> None:
     for k, name in enumerate(groups[0].code.metrics):
@@ -31,6 +35,17 @@ def _check_metrics(groups: list[Group], grid: Grid) -> None:
             raise ValueError(f"a name in metrics must differ from the result's dimensions, got {name!r}")
         if len(shapes := {group.code.measure.outputs[k].aval.shape for group in groups}) > 1:
             raise ValueError(f"metric {name!r} must have one shape in all cells, got {sorted(shapes)}")
+
+
+def _in_background(key: jax.Array, seeds: int) -> Callable[[], np.ndarray]:
+    """The seeds' key words. While a first sweep compiles its reference on one core, the other gets these and xarray."""
+    if _ASSEMBLY in sys.modules:
+        return functools.partial(key_words, key, seeds)
+    helper = concurrent.futures.ThreadPoolExecutor(1)
+    words = helper.submit(key_words, key, seeds)
+    helper.submit(importlib.import_module, _ASSEMBLY)
+    helper.shutdown(wait=False)
+    return words.result
 
 
 def sweep(
@@ -69,13 +84,7 @@ def sweep(
     memory = cluster.host_bytes()
     tiling.refuse_if_too_large({"the seeds' keys and statuses: use fewer seeds": 24 * seeds}, memory, "host")
     budget, axes = make_budget(steps, observations, record), Grid(grid, game, algorithm)
-    # A first call compiles the reference's solver on one core; these are ready by the time that it is done.
-    helper = concurrent.futures.ThreadPoolExecutor(1)
-    words, assembly = (
-        helper.submit(key_words, key, seeds),
-        helper.submit(importlib.import_module, "jaxgames.run.assembly"),
-    )
-    helper.shutdown(wait=False)
+    words = _in_background(key, seeds)
     made = Cells(game, algorithm, axes, key, seeds)
     points, reference_error, reference_kind = made.references(reference, budget)
     metrics, cells = clean_metrics(metrics, reference_kind is not None), made.with_references(points)
@@ -92,7 +101,7 @@ def sweep(
             cells, groups, axes, key, seeds, budget, reference=reference_kind, metrics=list(metrics), **options
         )
         saver = Checkpoint(checkpoint, identity)
-    ledgers = executor.execute(groups, words.result(), shapes, hardware, keep_runs, progress, saver)
+    ledgers = executor.execute(groups, words(), shapes, hardware, keep_runs, progress, saver)
 
     info = {
         "jaxgames": __version__,
@@ -109,4 +118,4 @@ def sweep(
         "precision": made.games[0][1].dtype.name,
         "device": f"{len(devices) * jax.process_count()} x {devices[0].device_kind}",
     }
-    return assembly.result().assemble(groups, ledgers, axes, budget, reference_error, info)
+    return importlib.import_module(_ASSEMBLY).assemble(groups, ledgers, axes, budget, reference_error, info)
