@@ -101,4 +101,4 @@ def _merged(terms: list[_Term]) -> tuple[list[_Term], bool]:
 
 def with_like_terms_collected(graph: Graph, variables: Iterable[Slot]) -> Graph:
     """The graph with fewer operations on the values that depend on `variables`."""
-    return retraced(graph, _Collector(graph, variables).apply)
+    return retraced(graph, lambda *inputs: graph(inputs, _Collector(graph, variables).apply))

@@ -52,4 +52,4 @@ def simplified(graph: Graph) -> Graph:
             return [jax.lax.reshape(operands[0], op.outputs[0].aval.shape)]
         return op.bind(operands[0], value) if op.name == "gather" else op.bind(value, *operands[1:])
 
-    return retraced(graph, apply)
+    return retraced(graph, lambda *inputs: graph(inputs, apply))

@@ -112,10 +112,10 @@ def trace_uncached(function: Callable[..., Any], *arguments: Any) -> Traced:
         return trace(function, *arguments)
 
 
-def retraced(graph: Graph, apply: Callable[..., list[Any]]) -> Graph:
-    """The graph that comes of `apply(op, *operands)` for each operation, without what is then unused."""
+def retraced(graph: Graph, evaluate: Callable[..., list[Any]]) -> Graph:
+    """The graph of `evaluate(*inputs)`, which takes the inputs of this one, without what is unused."""
     shapes = (shape_of(slot.aval) for slot in graph.inputs)
-    traced = Graph.of(jax.make_jaxpr(lambda *inputs: graph(inputs, apply))(*shapes))
+    traced = Graph.of(jax.make_jaxpr(evaluate)(*shapes))
     return traced.between(traced.inputs, traced.outputs, effects=True)
 
 
