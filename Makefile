@@ -4,7 +4,7 @@ VENV ?= .venv
 JAX ?= jax
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: $(VENV)/.product
 	$(BIN)/jaxgames rideshare --force
@@ -21,6 +21,11 @@ bench: $(VENV)/.product
 	$(BIN)/pip install -q -e '.[benchmarks]'
 	$(BIN)/python -m benchmarks
 
+# With a card, this uses the JAX that `python` already has, as on a cluster. Without one, it installs XLA's compiler.
+gpu:
+	if $(PYTHON) -c 'import jax; jax.devices("gpu")' 2>/dev/null; then $(PYTHON) -m benchmarks.gpu $(ARGUMENTS); \
+	else $(MAKE) $(VENV)/.h100 && $(BIN)/python -m benchmarks.gpu $(ARGUMENTS); fi
+
 $(VENV)/.product: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e . '$(JAX)'
@@ -28,4 +33,10 @@ $(VENV)/.product: pyproject.toml
 
 $(VENV)/.dev: $(VENV)/.product
 	$(BIN)/pip install -q -e '.[dev]' '$(JAX)'
+	touch $@
+
+# The plugin must have the version of jaxlib.
+$(VENV)/.h100: $(VENV)/.product
+	version=$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)') && \
+	$(BIN)/pip install -q -e '.[h100]' '$(JAX)' "jax-cuda13-plugin==$$version"
 	touch $@

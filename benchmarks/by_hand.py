@@ -3,8 +3,6 @@
 Each returns its first memory and `step(x, memory, key, t) -> (x, memory)`.
 """
 
-import functools
-
 import jax
 import jax.numpy as jnp
 
@@ -117,7 +115,12 @@ def optimistic_gradient(game, eta, penalty, radius):
     return jnp.zeros_like(game.x0), step
 
 
-def compiled_sweep(method, game, radius, reference, steps, record):
+def best_options():
+    """With XLA's kernel library on, JAX 0.10 is up to 30 times slower on these games."""
+    return {"xla_cpu_experimental_ynn_fusion_type": ""} if jax.default_backend() == "cpu" else None
+
+
+def sweep(method, game, radius, reference, steps, record):
     """`(step sizes, penalties, keys) -> (mean, standard deviation)`. One of the first two may be an array."""
 
     def run(eta, penalty, key):
@@ -131,11 +134,7 @@ def compiled_sweep(method, game, radius, reference, steps, record):
         inputs = jax.random.split(key, shape), jnp.arange(steps, dtype=float).reshape(shape)
         return jax.lax.scan(block, (jnp.asarray(game.x0), memory), inputs)[1]
 
-    # Its best form: with XLA's kernel library on, JAX 0.10 is up to 30 times slower on these games.
-    options = {"xla_cpu_experimental_ynn_fusion_type": ""} if jax.default_backend() == "cpu" else None
-
-    @functools.partial(jax.jit, compiler_options=options)
-    def sweep(eta, penalty, keys):
+    def all_runs(eta, penalty, keys):
         if keys.ndim == 0:
             return run(eta, penalty, keys), 0.0
         over_seeds = jax.vmap(run, (None, None, 0))
@@ -143,4 +142,4 @@ def compiled_sweep(method, game, radius, reference, steps, record):
         errors = (jax.vmap(over_seeds, (*axes, None)) if 0 in axes else over_seeds)(eta, penalty, keys)
         return errors.mean(-2), errors.std(-2)
 
-    return sweep
+    return all_runs

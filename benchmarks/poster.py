@@ -49,20 +49,20 @@ def nash_of(days):
     return np.linalg.solve(jacobian, mean[..., None] / 2)[..., 0].T
 
 
-def hand_written(method, days, baseline):
-    keys = jax.random.split(jax.random.key(0), SEEDS)
+def hand_written(method, days, baseline, seeds=SEEDS, record=1, options=None):
+    """The jitted program, then its arguments, which are already on the device."""
+    arguments = jnp.asarray(STEP_SIZES), jax.random.split(jax.random.key(0), seeds)
     if baseline:
         module = runpy.run_path(baseline)
-        return functools.partial(module["sweep"], module[method], jnp.asarray(STEP_SIZES), keys, STEPS)
+        return lambda sizes, keys: module["sweep"](module[method], sizes, keys, STEPS, record), *arguments
 
     def data(key, own, x):
         day = jnp.asarray(days)[jnp.arange(2), jax.random.randint(key, (2,), 0, 14)]
         return day + days.mean(1) * (0.075 * x[::-1] - 0.15 * own)
 
     game = ByHand(np.zeros((2, 11), np.float32), -10, 10, data, pricing_loss)
-    return functools.partial(
-        by_hand.compiled_sweep(getattr(by_hand, method), game, 5.0, nash_of(days), STEPS, 1), STEP_SIZES, 1.0, keys
-    )
+    sweep = by_hand.sweep(getattr(by_hand, method), game, 5.0, nash_of(days), STEPS, record)
+    return jax.jit(lambda sizes, keys: sweep(sizes, 1.0, keys), compiler_options=options), *arguments
 
 
 def with_numba(days):
@@ -98,7 +98,11 @@ def measure(method, form, against, baseline):
     game = boston()
     days = np.float32(game.distribution.base.rows)
     game = game if form == "built in" else as_a_user_writes_it(days)
-    theirs = with_numba(days) if against == "numba" else hand_written(method, days, baseline)
+    theirs = (
+        with_numba(days)
+        if against == "numba"
+        else functools.partial(*hand_written(method, days, baseline, options=by_hand.best_options()))
+    )
     algorithm, key = functools.partial(METHODS[method], radius=5.0), jax.random.key(0)
 
     def ours():

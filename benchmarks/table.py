@@ -52,7 +52,8 @@ def compare(case, method, shape, scale, repeats, corrections=2):
         penalty = grid["penalty"] = np.linspace(1, 2, CELLS)
     algorithm = functools.partial(METHODS[method], step_size=eta, radius=case.radius)
     reference = jax.tree.map(np.zeros_like, game.x0)
-    theirs = by_hand.compiled_sweep(getattr(by_hand, method), case.by_hand, case.radius, 0.0, steps, record)
+    theirs = by_hand.sweep(getattr(by_hand, method), case.by_hand, case.radius, 0.0, steps, record)
+    theirs = jax.jit(theirs, compiler_options=by_hand.best_options())
     keys = jax.random.split(key, seeds) if seeds > 1 else key
     options = {"steps": steps, "record": record, "reference": reference}
 

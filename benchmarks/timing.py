@@ -24,12 +24,13 @@ def seconds(function):
     return time.perf_counter() - start, result
 
 
-def side_by_side(*functions, repeats=5):
-    firsts = [seconds(function) for function in functions]
+def side_by_side(*functions, repeats=5, warm=False):
+    """With `warm`, the functions have run before, and only their warm times are wanted."""
+    firsts = [(None, None) if warm else seconds(function) for function in functions]
     rounds = [[seconds(function)[0] for function in functions] for _ in range(repeats)]
     return [
-        Timing(first, min(warm), result)
-        for (first, result), warm in zip(firsts, zip(*rounds, strict=True), strict=True)
+        Timing(first, min(times), result)
+        for (first, result), times in zip(firsts, zip(*rounds, strict=True), strict=True)
     ]
 
 

@@ -22,7 +22,7 @@ from jaxgames.equilibria.points import Equilibrium, EquilibriumError, nash, soci
 from jaxgames.equilibria.welfare import best_response, expected_loss, exploitability, price_of_anarchy
 from jaxgames.problem import checks, sets
 from jaxgames.problem.derived import static_game, with_shared_constraints
-from jaxgames.problem.distributions import BlackBox, Reparameterized, ScoreFunction
+from jaxgames.problem.distributions import BlackBox, Distribution, Reparameterized, ScoreFunction
 from jaxgames.problem.game import Game
 from jaxgames.problem.location import Empirical, LocationFamily, Normal
 from jaxgames.problem.players import per_player, player
@@ -30,7 +30,8 @@ from jaxgames.results.run import Run, Status
 from jaxgames.run.learner import Learner
 from jaxgames.run.metrics import At
 from jaxgames.run.solve import solve
-from jaxgames.run.sweep import sweep
+from jaxgames.sweeps.sweep import sweep
+from jaxgames.tracing.caches import clear_caches
 from jaxgames.version import __version__
 
 if TYPE_CHECKING:
@@ -63,11 +64,12 @@ def __dir__() -> list[str]:
 
 
 __all__ = [
-    "Algorithm", "At", "BlackBox", "Certificate", "Empirical", "Equilibrium", "EquilibriumError", "Feedback", "Game",
-    "Learner", "LocationFamily", "Normal", "Reparameterized", "Run", "ScoreFunction", "Status", "Sweep", "Turn",
-    "__version__", "adaptive_gradient", "best_response", "certainty_equivalent", "certify", "check_gradients", "checks",
-    "confidence_interval", "data", "derivative_free", "expected_loss", "exploitability", "extragradient",
-    "fit_location_family", "games", "load", "nash", "optimistic_gradient", "per_player", "player", "plot",
-    "price_of_anarchy", "repeated_gradient", "repeated_retraining", "schedules", "sets", "social_optimum", "solve",
-    "stable_point", "static_game", "stochastic_gradient", "sweep", "theory", "with_shared_constraints",
+    "Algorithm", "At", "BlackBox", "Certificate", "Distribution", "Empirical", "Equilibrium", "EquilibriumError",
+    "Feedback", "Game", "Learner", "LocationFamily", "Normal", "Reparameterized", "Run", "ScoreFunction", "Status",
+    "Sweep", "Turn", "__version__", "adaptive_gradient", "best_response", "certainty_equivalent", "certify",
+    "check_gradients", "checks", "clear_caches", "confidence_interval", "data", "derivative_free", "expected_loss",
+    "exploitability", "extragradient", "fit_location_family", "games", "load", "nash", "optimistic_gradient",
+    "per_player", "player", "plot", "price_of_anarchy", "repeated_gradient", "repeated_retraining", "schedules", "sets",
+    "social_optimum", "solve", "stable_point", "static_game", "stochastic_gradient", "sweep", "theory",
+    "with_shared_constraints",
 ]  # fmt: skip

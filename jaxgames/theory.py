@@ -16,7 +16,9 @@ from jaxgames.equilibria.points import nash, ready
 from jaxgames.problem import checks, keys
 from jaxgames.problem.game import Game
 from jaxgames.problem.players import squared_norm, vector, with_player
-from jaxgames.tracing.traced import compiled
+from jaxgames.problem.prepared import PreparedGame
+from jaxgames.tracing.compiling import compiled
+from jaxgames.types import JointAction, Key, Numbers, PyTree, Rate
 
 __all__ = [
     "adaptive_schedules",
@@ -39,13 +41,15 @@ def _constants(game: Game | Certificate) -> tuple[Any, Any, Any]:
     return alpha, lipschitz, variance
 
 
-def step_size_limit(game: Game | Certificate) -> Any:
+def step_size_limit(game: Game | Certificate) -> Numbers:
     """α / (2L²): the largest constant step size that Theorem 2 covers. Like all below, it takes a certificate too."""
     alpha, lipschitz, _ = _constants(game)
     return alpha / (2 * lipschitz**2)
 
 
-def bound(game: Game | Certificate, step_size: Any, steps: Any, initial: Any, *, batch_size: int = 1) -> Any:
+def bound(
+    game: Game | Certificate, step_size: Numbers, steps: Numbers, initial: Numbers, *, batch_size: int = 1
+) -> Numbers:
     """Theorem 2's bound on E‖x_t − x*‖² for `stochastic_gradient` at each t in `steps`.
 
     It is qᵗ·initial + (1 − qᵗ)·2ησ²/α with q = 1 / (1 + αη), where `initial` is the squared distance at the start.
@@ -74,35 +78,35 @@ def halving_schedule(game: Game | Certificate) -> schedules.Halving:
     return schedules.halving(initial, 2 * float(np.log(4)) / (alpha * initial))
 
 
-def derivative_free_schedules(game: Game | Certificate, radius: Any) -> dict[str, Any]:
+def derivative_free_schedules(game: Game | Certificate, radius: Numbers) -> dict[str, Any]:
     """Keywords for `derivative_free`: η_t ~ 1/t and δ_t ~ t^(−1/4) from `radius`, for an error of O(d/√t)."""
     step_size = inverse_time_schedule(game)
     first = checks.floats(radius, "radius") * step_size.offset**0.25
     return {"step_size": step_size, "radius": schedules.power(first, 0.25, step_size.offset)}
 
 
-def adaptive_schedules(game: Game | Certificate, probe_scale: Any = 1.0) -> dict[str, Any]:
+def adaptive_schedules(game: Game | Certificate, probe_scale: Rate = 1.0) -> dict[str, Any]:
     """Keywords for `adaptive_gradient`, for an error of O(d/t): η_t ~ 1/t, with the estimator's default ν_t ~ 1/t."""
     return {"step_size": inverse_time_schedule(game), "probe_scale": probe_scale}
 
 
 @compiled
-def _statistical_limit(game: Game, x: Any, key: jax.Array, *, samples: int) -> jax.Array:
+def _statistical_limit(game: PreparedGame, x: JointAction, key: jax.Array, *, samples: int) -> jax.Array:
     expectation = Expectation(game, key, samples)
     problem = Inequality.of_game(game, lambda at: game.map_actions(lambda i: expectation.gradient(i, at)))
     response = jax.vmap(Linearization(problem, vector(x)).response)(jnp.eye(len(vector(x)), dtype=game.dtype))
 
-    def error(noise: Any) -> jax.Array:
+    def error(noise: PyTree) -> jax.Array:
         return squared_norm(vector(noise) @ response)
 
     if any(game.distribution_of(i).shared for i in game.distinct_players):
         losses = game.map_numbers(lambda i: expectation.loss(i, x))
 
-        words = keys.run_words(key)
+        key_data = keys.run_key_data(key)
 
         def joint(draw: jax.Array) -> jax.Array:
             return vector(
-                game.map_actions(lambda i, b: drawn_gradient(game, i, x, game.key_of(i, words, 0, draw), b), losses)
+                game.map_actions(lambda i, b: drawn_gradient(game, i, x, game.key_of(i, key_data, 0, draw), b), losses)
             )
 
         drawn = jax.lax.map(joint, jnp.arange(samples), batch_size=256)
@@ -113,7 +117,7 @@ def _statistical_limit(game: Game, x: Any, key: jax.Array, *, samples: int) -> j
     ).sum()
 
 
-def statistical_limit(game: Game, *, key: Any = None, samples: int = SAMPLES) -> jax.Array:
+def statistical_limit(game: Game, *, key: Key | None = None, samples: int = SAMPLES) -> jax.Array:
     """The c for which no method that uses w beats E‖x − x*‖² = c / t after many observations t.
 
     It is the trace of W⁻¹ Σ W⁻ᵀ at Nash (W the Jacobian, Σ the covariance of w), within the active constraints.

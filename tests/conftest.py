@@ -1,7 +1,8 @@
 import os
 from pathlib import Path
 
-# Compiling takes most of the suite's time. Sweeps set their own level, so their code is tested as users get it.
+# Compiling takes most of the suite's time on a CPU. The lanes back end sets its own level, and some differential tests
+# set the one that users get. So does `XLA_FLAGS=--xla_backend_optimization_level=3` for all tests, as on a GPU.
 os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}"
 os.environ["MPLBACKEND"] = "agg"
 
@@ -32,3 +33,10 @@ jax.monitoring.register_event_duration_secs_listener(
 def compilations():
     """The names of the programs that XLA compiles; clear it before the calls that must compile nothing."""
     return _compiled
+
+
+def pytest_itemcollected(item):
+    if item.get_closest_marker("any_device"):
+        item.add_marker("gpu")
+    elif item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        item.add_marker(pytest.mark.skip(reason="no GPU"))

@@ -7,68 +7,75 @@ import jax
 import jax.numpy as jnp
 
 from jaxgames.algorithms import rates
-from jaxgames.algorithms.descent import State
-from jaxgames.algorithms.probing import Probing
+from jaxgames.algorithms.probing import Probing, ProbingState
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
-from jaxgames.problem.checks import Validity
-from jaxgames.problem.game import Game
 from jaxgames.problem.players import size, subtract
+from jaxgames.problem.prepared import PreparedGame
+from jaxgames.types import Action, JointAction, Numbers, Optimizer, Player, PyTree, Rate, Validity
+
+
+class AdaptiveState(ProbingState):
+    """For the default ν_t, `probe_squares` has the mean squares of the probes: after the projection, and before."""
+
+    probe_squares: list[JointAction] | None
 
 
 class AdaptiveGradient(Probing):
-    estimator_step_size: Any
+    estimator_step_size: Rate
+    rate_fields = (*Probing.rate_fields, "estimator_step_size")
 
-    def check(self, game: Game, step: Any) -> Validity:
+    def check(self, game: PreparedGame, step: Numbers) -> Validity:
         own = rates.check(self.estimator_step_size, "estimator_step_size", game, step, or_zero=True)
         return super().check(game, step) & own
 
-    def init(self, game: Game, key: jax.Array) -> State:
+    def init(self, game: PreparedGame, key: jax.Array) -> AdaptiveState:
         zeros = jax.tree.map(jnp.zeros_like, game.x0)
-        return super().init(game, key).replace(memory=[zeros, zeros] if self.estimator_step_size is None else None)
+        squares = [zeros, zeros] if self.estimator_step_size is None else None
+        return self.first_state(AdaptiveState, game, probe_squares=squares, **self.first_model(game))
 
-    def ask(self, game: Game, state: State, turn: Turn) -> Sequence[Any]:
+    def ask(self, game: PreparedGame, state: AdaptiveState, turn: Turn) -> Sequence[JointAction]:
         return [state.x, self.probed(game, state.x, turn)]
 
-    def tell(self, game: Game, state: State, turn: Turn, feedback: Sequence[Feedback]) -> State:
+    def tell(self, game: PreparedGame, state: AdaptiveState, turn: Turn, feedback: Sequence[Feedback]) -> AdaptiveState:
         plain, probed = feedback
         gradient = self.fitted_gradient(game, state.slopes, plain.deployed, plain.data)
         displacement = subtract(probed.deployed, plain.deployed)
         responses = subtract(self.mean_data(game, probed.data), self.mean_data(game, plain.data))
-        memory, gain = self._gain(game, state.memory, turn, displacement)
+        squares, gain = self._gain(game, state.probe_squares, turn, displacement)
         estimate = self.refit(
             game, state.slopes, self.regressors(game, displacement), responses, self.regressors(game, gain)
         )
-        return self.descend(game, state.replace(slopes=estimate, memory=memory), turn, gradient, plain.deployed)
+        return self.descend(game, state.replace(slopes=estimate, probe_squares=squares), turn, gradient, plain)
 
-    def _gain(self, game: Game, memory: Any, turn: Turn, displacement: Any) -> tuple[Any, Any]:
+    def _gain(self, game: PreparedGame, squares: PyTree, turn: Turn, displacement: JointAction) -> tuple[Any, Any]:
         """ν_t u, and the running means that say how much of each probe the feasible set lets through."""
         if self.estimator_step_size is not None:
             rate = rates.at(self.estimator_step_size, turn.step, 0)
             return None, jax.tree.map(lambda u: rate * u, displacement)
 
-        def in_probes(i: Any, own: Any) -> Any:
+        def in_probes(i: Player, own: Action) -> Action:
             return jax.tree.map(lambda leaf: leaf * (1 / rates.at(self.probe_scale, turn.step, i)), own)
 
-        def running(mean: Any, value: Any) -> Any:
+        def running(mean: PyTree, value: PyTree) -> Numbers:
             return mean + (value * value - mean) * (1 / (turn.step + 1))
 
         relative = game.map_actions(in_probes, displacement)
-        passed = jax.tree.map(running, memory[0], relative)
-        drawn = jax.tree.map(running, memory[1], self.raw_probe(game, turn))
+        passed = jax.tree.map(running, squares[0], relative)
+        drawn = jax.tree.map(running, squares[1], self.raw_probe(game, turn))
         rate = 2 / (turn.step + 2 * (size(game.x0) + 2))
         gain = jax.tree.map(lambda u, a, b: rate * b * u / jnp.where(a > 0, a, 1), relative, passed, drawn)
         return [passed, drawn], game.map_actions(in_probes, gain)
 
 
 def adaptive_gradient(
-    step_size: Any = None,
-    probe_scale: Any = 1.0,
-    estimator_step_size: Any = None,
+    step_size: Rate | None = None,
+    probe_scale: Rate = 1.0,
+    estimator_step_size: Rate | None = None,
     *,
     probe: str = "sign",
     structure: str = "dense",
     batch_size: int = 1,
-    optimizer: Any = None,
+    optimizer: Optimizer = None,
     average: bool | None = None,
 ) -> Algorithm:
     """Learn the effects of a location family while playing. Aims at Nash, at two observations a step.

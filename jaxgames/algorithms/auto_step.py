@@ -1,18 +1,17 @@
 """The default step size: distance over gradients."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
 from jaxgames.problem.players import add_scaled, squared_norm, subtract
 from jaxgames.tracing.node import Node
+from jaxgames.types import Action, JointAction, Numbers, PyTree
 
 # Shares of 1 + ‖x‖: the length of the first step, and the least reach of a player that forgets.
 FIRST_REACH, LEAST_REACH = 0.1, 1e-4
 
 
-def _norm(action: Any) -> Any:
+def _norm(action: Action) -> Numbers:
     """With a derivative at zero that is not NaN."""
     squared = squared_norm(action)
     return jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1)), squared)
@@ -28,16 +27,16 @@ class AutoStep(Node):
             energy then fade too, so the step size settles at one that follows a drift.
     """
 
-    reach: Any
-    energy: Any
-    anchor: Any
+    reach: Numbers
+    energy: Numbers
+    anchor: Action
 
     @staticmethod
-    def start(action: Any, discount: Any) -> "AutoStep":
+    def start(action: Action, discount: Numbers) -> "AutoStep":
         reach = FIRST_REACH * (1 + _norm(action))
         return AutoStep(reach, jnp.zeros_like(reach), None if discount is None else action)
 
-    def after(self, action: Any, start: Any, gradient: Any, discount: Any) -> "AutoStep":
+    def after(self, action: Action, start: JointAction, gradient: PyTree, discount: Numbers) -> "AutoStep":
         reach, energy, anchor = self.reach, self.energy, self.anchor
         if discount is not None:
             reach, energy = jnp.maximum(discount * reach, LEAST_REACH * (1 + _norm(action))), discount * energy
@@ -45,6 +44,6 @@ class AutoStep(Node):
         return AutoStep(jnp.maximum(reach, _norm(subtract(action, start))), energy + squared_norm(gradient), anchor)
 
     @property
-    def step_size(self) -> Any:
+    def step_size(self) -> Numbers:
         # An overflowed sum must show as divergence, not as a step of zero.
         return self.reach * jax.lax.rsqrt(jnp.where(self.energy > 0, self.energy, 1)) + 0 * self.energy

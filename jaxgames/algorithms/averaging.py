@@ -1,6 +1,5 @@
 """Iterate averaging, and confidence intervals from the path of the average."""
 
-import functools
 from typing import Any
 
 import jax
@@ -8,10 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgames.problem import checks
+from jaxgames.tracing.caches import cached
 from jaxgames.tracing.node import Node
+from jaxgames.types import JointAction, Numbers, PyTree
 
 
-def _rates(step: Any) -> tuple[Any, Any]:
+def _rates(step: Numbers) -> tuple[Any, Any]:
     """Running means with these rates weigh step t by t and by t⁴."""
     return 2 / (step + 2), 5 / (step + 5)
 
@@ -23,44 +24,44 @@ class Average(Node):
         mean: x̄_t.
         rounding: what float addition has lost from `mean`; without it a long run's average stalls.
         lag: the mean of the earlier x̄_s, with weights s⁴, minus x̄_t.
-        spread: their variance under those weights.
+        variance: their variance under those weights.
     """
 
-    mean: Any
-    rounding: Any
-    lag: Any
-    spread: Any
+    mean: PyTree
+    rounding: PyTree
+    lag: PyTree
+    variance: Numbers
 
     @staticmethod
-    def start(x: Any) -> "Average":
+    def start(x: JointAction) -> "Average":
         zeros = jax.tree.map(jnp.zeros_like, x)
         return Average(x, zeros, zeros, zeros)
 
-    def add(self, x: Any, step: Any) -> "Average":
+    def add(self, x: JointAction, step: Numbers) -> "Average":
         rate, path_rate = _rates(step)
 
-        def add_leaf(value: Any, mean: Any, rounding: Any, lag: Any, spread: Any) -> list[Any]:
+        def add_leaf(value: PyTree, mean: PyTree, rounding: PyTree, lag: PyTree, variance: Numbers) -> list[Any]:
             change = rate * (value - mean - rounding)
             new = mean + (change + rounding)
             gap = change - lag
             kept = 1 - path_rate
-            return [new, change + rounding - (new - mean), -kept * gap, kept * (spread + path_rate * gap * gap)]
+            return [new, change + rounding - (new - mean), -kept * gap, kept * (variance + path_rate * gap * gap)]
 
-        updated = jax.tree.map(add_leaf, x, self.mean, self.rounding, self.lag, self.spread)
+        updated = jax.tree.map(add_leaf, x, self.mean, self.rounding, self.lag, self.variance)
         return Average(*jax.tree.transpose(jax.tree.structure(x), jax.tree.structure([0] * 4), updated))
 
 
-@functools.cache
+@cached
 def _pivots() -> np.ndarray:
-    """Draws of |x̄ − x*| / sqrt(spread + lag²), whose limit law is the same in every game."""
+    """Draws of |x̄ − x*| / sqrt(variance + lag²), whose limit law is the same in every game."""
     generator = np.random.default_rng(0)
-    mean, lag, spread = np.zeros((3, 50_000))
+    mean, lag, variance = np.zeros((3, 50_000))
     for step in range(200):
         rate, path_rate = _rates(step)
         change = rate * (generator.standard_normal(mean.shape) - mean)
         mean, gap = mean + change, change - lag
-        lag, spread = -(1 - path_rate) * gap, (1 - path_rate) * (spread + path_rate * gap**2)
-    return np.abs(mean) / np.sqrt(spread + lag**2)
+        lag, variance = -(1 - path_rate) * gap, (1 - path_rate) * (variance + path_rate * gap**2)
+    return np.abs(mean) / np.sqrt(variance + lag**2)
 
 
 def confidence_interval(run: Any, level: float = 0.95) -> tuple[Any, Any]:
@@ -82,5 +83,5 @@ def confidence_interval(run: Any, level: float = 0.95) -> tuple[Any, Any]:
             f"(no step_size, or average=True), got {checks.describe(run)} without it"
         )
     critical = float(np.quantile(_pivots(), level))
-    width = jax.tree.map(lambda lag, spread: critical * jnp.sqrt(spread + lag**2), average.lag, average.spread)
+    width = jax.tree.map(lambda lag, variance: critical * jnp.sqrt(variance + lag**2), average.lag, average.variance)
     return jax.tree.map(jnp.subtract, average.mean, width), jax.tree.map(jnp.add, average.mean, width)

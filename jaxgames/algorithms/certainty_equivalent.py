@@ -6,61 +6,67 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgames.algorithms.descent import State
 from jaxgames.algorithms.least_squares import update_root
-from jaxgames.algorithms.probing import Probing
+from jaxgames.algorithms.probing import Probing, ProbingState
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
 from jaxgames.problem import checks
-from jaxgames.problem.checks import Validity
-from jaxgames.problem.game import Game
 from jaxgames.problem.location import shift_data
 from jaxgames.problem.players import add_scaled, subtract, unvector, vector
+from jaxgames.problem.prepared import PreparedGame
 from jaxgames.tracing.node import Node
+from jaxgames.types import ByPlayer, JointAction, Numbers, Optimizer, Player, PyTree, Rate, Validity
 
 
 class Regression(Node):
     """The running sums of the fit. Every player regresses on the same actions, so they share `root`."""
 
-    count: Any
+    count: Numbers
     mean_regressors: Any
-    mean_data: Any
-    root: Any
-    prior: Any
+    mean_data: ByPlayer
+    root: PyTree
+    prior: Numbers
+
+
+class RegressionState(ProbingState):
+    regression: Regression
 
 
 class CertaintyEquivalent(Probing):
-    forgetting: Any
+    forgetting: Numbers
 
     @property
-    def discount(self) -> Any:
+    def discount(self) -> Numbers:
         return self.forgetting
 
-    def check(self, game: Game, step: Any) -> Validity:
+    def check(self, game: PreparedGame, step: Numbers) -> Validity:
         return super().check(game, step) & _check_forgetting(self.forgetting)
 
-    def _groups(self, game: Game, regressors: Any) -> jax.Array:
+    def _groups(self, game: PreparedGame, regressors: PyTree) -> jax.Array:
         """The regressors as (separate regressions, regressors of each)."""
         flat = vector(regressors)
         return flat.reshape(game.players, -1).T if self.structure == "diagonal" else flat[None]
 
-    def init(self, game: Game, key: jax.Array) -> State:
-        state = super().init(game, key)
-        start, zero = self.regressors(game, state.x), jnp.zeros((), game.dtype)
+    def init(self, game: PreparedGame, key: jax.Array) -> RegressionState:
+        model, x = self.first_model(game), self._start(game)
+        start, zero = self.regressors(game, x), jnp.zeros((), game.dtype)
 
         def squared_change(probe_key: jax.Array) -> jax.Array:
-            probed = self.regressors(game, self.probed(game, state.x, Turn(zero, 0, probe_key)))
+            probed = self.regressors(game, self.probed(game, x, Turn(zero, 0, probe_key)))
             return self._groups(game, subtract(probed, start)) ** 2
 
         # A ridge worth one probe, whatever the units of each regressor.
         ridge = jax.vmap(squared_change)(jax.random.split(key, 16)).mean(0)
         prior = jax.lax.rsqrt(jnp.where(ridge > 0, ridge, 1))
         mean_data = game.map(lambda i: jnp.zeros(self._data_size(game, i), game.dtype))
-        return state.replace(memory=Regression(zero, start, mean_data, jax.vmap(jnp.diag)(prior), prior))
+        regression = Regression(zero, start, mean_data, jax.vmap(jnp.diag)(prior), prior)
+        return self.first_state(RegressionState, game, regression=regression, **model)
 
-    def ask(self, game: Game, state: State, turn: Turn) -> Sequence[Any]:
+    def ask(self, game: PreparedGame, state: RegressionState, turn: Turn) -> Sequence[JointAction]:
         return [self.probed(game, state.x, turn)]
 
-    def tell(self, game: Game, state: State, turn: Turn, feedback: Sequence[Feedback]) -> State:
+    def tell(
+        self, game: PreparedGame, state: RegressionState, turn: Turn, feedback: Sequence[Feedback]
+    ) -> RegressionState:
         (seen,) = feedback
         regressors = self.regressors(game, seen.deployed)
         state = self._fit(game, state, regressors, self.mean_data(game, seen.data))
@@ -68,7 +74,7 @@ class CertaintyEquivalent(Probing):
         x = game.where_controlled(state.x, seen.deployed)
         back = subtract(self.regressors(game, x), regressors)
 
-        def moved_back(i: Any, blocks: Any, batch: Any) -> Any:
+        def moved_back(i: Player, blocks: ByPlayer, batch: PyTree) -> PyTree:
             return (
                 jax.vmap(shift_data, (0, None))(batch, self.predict(blocks, back))
                 if self._data_size(game, i)
@@ -76,10 +82,10 @@ class CertaintyEquivalent(Probing):
             )
 
         data = game.map(moved_back, state.slopes, seen.data)
-        return self.descend(game, state, turn, self.fitted_gradient(game, state.slopes, x, data), seen.deployed)
+        return self.descend(game, state, turn, self.fitted_gradient(game, state.slopes, x, data), seen)
 
-    def _fit(self, game: Game, state: State, regressors: Any, data: Any) -> State:
-        fit = state.memory
+    def _fit(self, game: PreparedGame, state: RegressionState, regressors: PyTree, data: ByPlayer) -> RegressionState:
+        fit = state.regression
         count = fit.count * (1 if self.discount is None else self.discount) + 1
         centered, responses = subtract(regressors, fit.mean_regressors), subtract(data, fit.mean_data)
         root, gain = jax.vmap(update_root, (0, 0, 0, None, None))(
@@ -87,23 +93,23 @@ class CertaintyEquivalent(Probing):
         )
         estimate = self.refit(game, state.slopes, centered, responses, unvector(gain.T.ravel(), centered))
         mean_regressors, mean_data = add_scaled((fit.mean_regressors, fit.mean_data), 1 / count, (centered, responses))
-        return state.replace(slopes=estimate, memory=Regression(count, mean_regressors, mean_data, root, fit.prior))
+        return state.replace(slopes=estimate, regression=Regression(count, mean_regressors, mean_data, root, fit.prior))
 
 
-def _check_forgetting(factor: Any) -> Validity:
+def _check_forgetting(factor: Numbers) -> Validity:
     return factor is None or checks.require((factor > 0) & (factor <= 1), "forgetting", "in (0, 1]", factor)
 
 
 def certainty_equivalent(
-    step_size: Any = None,
-    probe_scale: Any = 1.0,
+    step_size: Rate | None = None,
+    probe_scale: Rate = 1.0,
     *,
     probe: str = "sign",
     structure: str = "dense",
     features: Callable[[Any], Any] | None = None,
-    forgetting: Any = None,
+    forgetting: Numbers = None,
     batch_size: int = 1,
-    optimizer: Any = None,
+    optimizer: Optimizer = None,
     average: bool | None = None,
 ) -> Algorithm:
     """Deploy x + u, fit z_i ≈ c_i + Â_i φ(deployed) by recursive least squares, and step on the fitted model.

@@ -1,30 +1,36 @@
 """The poster's derivative-free method, and two estimators with less variance."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxgames.algorithms import rates
-from jaxgames.algorithms.descent import Descent, State
+from jaxgames.algorithms.descent import Descent, DescentState
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
 from jaxgames.problem import checks
-from jaxgames.problem.checks import Validity
 from jaxgames.problem.distributions import updated_baseline
-from jaxgames.problem.game import Game
 from jaxgames.problem.players import PerPlayer, add_scaled, size, squared_norm, subtract, unvector
+from jaxgames.problem.prepared import PreparedGame
+from jaxgames.types import Action, JointAction, Numbers, Optimizer, Player, PyTree, Rate, Step, Validity
+
+
+class DerivativeFreeState(DescentState):
+    """`mean_loss` is each player's running mean of its losses, for the feedback "baseline"."""
+
+    mean_loss: Numbers
 
 
 class DerivativeFree(Descent):
-    radius: Any
+    radius: Rate
     feedback: str
     uses = "loss"
+    rate_fields = ("step_size", "radius")
 
-    def check(self, game: Game, step: Any) -> Validity:
+    def check(self, game: PreparedGame, step: Numbers) -> Validity:
         valid = super().check(game, step) & rates.check(self.radius, "radius", game, step)
         if isinstance(game.feasible, PerPlayer):
-            room: Any = game.map_numbers(lambda i: game.set_of(i).inradius())
+            room: Numbers = game.map_numbers(lambda i: game.set_of(i).inradius())
         else:
             room = [game.set_of(i).inradius() for i in game.distinct_players]
         radius = rates.values(self.radius, "radius", game, step)
@@ -32,18 +38,18 @@ class DerivativeFree(Descent):
         expected = f"less than that of the largest ball in the feasible set, {checks.describe(room.squeeze())}"
         return valid & checks.require(radius < room, "radius", expected, radius)
 
-    def project(self, game: Game, i: Any, action: Any, step: Any) -> Any:
+    def project(self, game: PreparedGame, i: Player, action: Action, step: Step) -> JointAction:
         return game.set_of(i).shrunk(rates.at(self.radius, step, i)).project(action)
 
-    def init(self, game: Game, key: jax.Array) -> State:
+    def init(self, game: PreparedGame, key: jax.Array) -> DerivativeFreeState:
         baseline = jnp.zeros(game.players, game.dtype) if self.feedback == "baseline" else None
-        return super().init(game, key).replace(memory=baseline)
+        return self.first_state(DerivativeFreeState, game, mean_loss=baseline)
 
-    def ask(self, game: Game, state: State, turn: Turn) -> Sequence[Any]:
+    def ask(self, game: PreparedGame, state: DerivativeFreeState, turn: Turn) -> Sequence[JointAction]:
         normal = unvector(jax.random.normal(turn.key, (size(game.x0),), game.dtype), game.x0)
 
-        def explore(sign: int) -> Any:
-            def move(i: Any, own: Any, direction: Any) -> Any:
+        def explore(sign: int) -> JointAction:
+            def move(i: Player, own: Action, direction: Action) -> Action:
                 length = sign * rates.at(self.radius, turn.step, i) * jax.lax.rsqrt(squared_norm(direction))
                 # The iterate is in the shrunk set, so this projection only removes rounding.
                 return game.set_of(i).nearest(add_scaled(own, length, direction))
@@ -52,28 +58,30 @@ class DerivativeFree(Descent):
 
         return [explore(1), explore(-1)] if self.feedback == "two_point" else [explore(1)]
 
-    def tell(self, game: Game, state: State, turn: Turn, feedback: Sequence[Feedback]) -> State:
+    def tell(
+        self, game: PreparedGame, state: DerivativeFreeState, turn: Turn, feedback: Sequence[Feedback]
+    ) -> DerivativeFreeState:
         signal, offset = feedback[0].loss, subtract(feedback[0].deployed, state.x)
         if self.feedback == "two_point":
             signal, offset = (signal - feedback[1].loss) / 4, subtract(feedback[0].deployed, feedback[1].deployed)
         elif self.feedback == "baseline":
-            signal = signal - jnp.where(turn.step == 0, signal, state.memory)
-            state = state.replace(memory=updated_baseline(state.memory, feedback[0].loss, turn.step))
+            signal = signal - jnp.where(turn.step == 0, signal, state.mean_loss)
+            state = state.replace(mean_loss=updated_baseline(state.mean_loss, feedback[0].loss, turn.step))
 
-        def estimate(i: Any, value: Any, own_offset: Any) -> Any:
+        def estimate(i: Player, value: PyTree, own_offset: Action) -> Action:
             scale = size(own_offset) / rates.at(self.radius, turn.step, i) ** 2 * value
             return jax.tree.map(lambda leaf: scale * leaf, own_offset)
 
-        return self.descend(game, state, turn, game.map_actions(estimate, signal, offset), feedback[0].deployed)
+        return self.descend(game, state, turn, game.map_actions(estimate, signal, offset), feedback[0])
 
 
 def derivative_free(
-    step_size: Any = None,
-    radius: Any = None,
+    step_size: Rate | None = None,
+    radius: Rate | None = None,
     *,
     feedback: str = "one_point",
     batch_size: int = 1,
-    optimizer: Any = None,
+    optimizer: Optimizer = None,
     average: bool | None = None,
 ) -> Algorithm:
     """Deploy x + δv, see only the loss, then x_i ← proj(x_i − η_t (d_i / δ) ℓ_i v_i). Aims at Nash.

@@ -2,60 +2,66 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxgames.algorithms import rates
+from jaxgames.algorithms import optimizers, rates
 from jaxgames.algorithms.auto_step import AutoStep
 from jaxgames.algorithms.averaging import Average
-from jaxgames.algorithms.protocol import Algorithm, Turn
+from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
 from jaxgames.problem import checks
-from jaxgames.problem.checks import Validity
-from jaxgames.problem.game import Game
 from jaxgames.problem.players import add_scaled
+from jaxgames.problem.prepared import PreparedGame
 from jaxgames.tracing.node import Node
+from jaxgames.tracing.snapshot import is_library_code
+from jaxgames.types import (
+    Action,
+    AlgorithmState,
+    ByPlayer,
+    JointAction,
+    Numbers,
+    Optimizer,
+    Player,
+    PyTree,
+    Rate,
+    Step,
+    Validity,
+)
 
 
-class State(Node):
-    """The state of a built-in method.
+class DescentState(Node):
+    """What every gradient method remembers. Each adds its own in a subclass.
 
     Attributes:
         x: the current iterate.
         stepper: each player's optimiser state, or the memory of the default step size.
         average: the average of the iterates, if the method reports that.
-        slopes: the adaptive methods' estimate of the effects; read it as `estimate`.
-        memory: whatever else the method remembers.
         unbiased: whether the gradient's errors are independent with mean zero, as confidence intervals need.
     """
 
-    x: Any
-    stepper: Any = None
+    _: dataclasses.KW_ONLY
+    x: JointAction
+    stepper: ByPlayer = None
     average: Average | None = None
-    slopes: Any = None
-    memory: Any = None
     unbiased: bool = False
-    # Whether `slopes` is (N, m, N·d), in which layout a step needs no transposes and its rows are long.
-    side_by_side: bool = False
 
-    @property
-    def estimate(self) -> Any:
-        """Â, in the layout of `LocationFamily.effects`."""
-        if not self.side_by_side:
-            return self.slopes
-        *others, players, rows, columns = self.slopes.shape
-        return self.slopes.reshape(*others, players, rows, players, columns // players).swapaxes(-3, -2)
+
+State = TypeVar("State", bound=DescentState)
 
 
 class Descent(Algorithm):
     """x_i ← proj(x_i − η_t g_i) for all players at once; subclasses say what to deploy and estimate g."""
 
     _: dataclasses.KW_ONLY
-    step_size: Any
-    optimizer: Any = None
+    step_size: Rate
+    optimizer: Optimizer = None
     average: bool | None = None
     batch_size: int = 1
+    # The fields that may hold a schedule.
+    rate_fields: ClassVar[tuple[str, ...]] = ("step_size",)
 
     def __post_init__(self) -> None:
         self._set(batch_size=checks.count(self.batch_size, "batch_size"))
@@ -75,60 +81,83 @@ class Descent(Algorithm):
             if self.step_size is None:
                 raise ValueError("step_size must be given for an optimizer factory to receive, got None")
 
-    def check(self, game: Game, step: Any) -> Validity:
+    def check(self, game: PreparedGame, step: Numbers) -> Validity:
         return rates.check(self.step_size, "step_size", game, step, or_zero=True)
 
     @property
-    def discount(self) -> Any:
+    def has_schedule(self) -> bool:
+        return any(rates.is_schedule(getattr(self, name)) for name in self.rate_fields)
+
+    def with_traced_schedules(self, dtype: np.dtype) -> Self:
+        given = {name: getattr(self, name) for name in self.rate_fields}
+        changes = {name: rates.traced(rate, name, dtype) for name, rate in given.items() if not is_library_code(rate)}
+        return self.unchecked(**changes) if changes else self
+
+    @property
+    def discount(self) -> Numbers:
         """The weight per step that the past keeps, for a method that tracks a moving equilibrium; else None."""
         return None
 
-    def project(self, game: Game, i: Any, action: Any, step: Any) -> Any:
+    def project(self, game: PreparedGame, i: Player, action: Action, step: Step) -> JointAction:
         """Make an action fit to be the iterate at this step."""
         return game.set_of(i).project(action)
 
-    def _optimizer(self, i: Any, step: Any) -> Any:
+    def _optimizer(self, i: Player, step: Step) -> Any:
         return self.optimizer if self.step_size is None else self.optimizer(rates.at(self.step_size, step, i))
 
-    def _start(self, game: Game) -> Any:
+    def _start(self, game: PreparedGame) -> JointAction:
         return game.map_actions(lambda i, own: self.project(game, i, own, jnp.zeros((), game.dtype)), game.x0)
 
-    def init(self, game: Game, key: jax.Array) -> State:
+    def init(self, game: PreparedGame, key: jax.Array) -> DescentState:
+        return self.first_state(DescentState, game)
+
+    def first_state(self, kind: type[State], game: PreparedGame, **own: PyTree) -> State:
+        """The state at the start, with the method's `own` fields."""
         x, zero = self._start(game), jnp.zeros((), game.dtype)
         stepper = None
         if self.optimizer is not None:
             stepper = game.map(lambda i, own: self._optimizer(i, zero).init(own), x)
+            if rates.is_schedule(self.step_size):
+                optimizers.check_follows_schedule(self.optimizer, zero, game.action_shape(0))
         elif self.step_size is None:
             stepper = game.map(lambda i, own: AutoStep.start(own, self.discount), x)
         stationary = game.dynamics is None and self.discount is None
         untuned = self.step_size is None and self.optimizer is None
         averaged = (untuned and stationary and game.has_data) if self.average is None else self.average
-        return State(x, stepper, Average.start(x) if averaged else None)
+        return kind(x=x, stepper=stepper, average=Average.start(x) if averaged else None, **own)
 
-    def ask(self, game: Game, state: State, turn: Turn) -> Sequence[Any]:
+    def ask(self, game: PreparedGame, state: AlgorithmState, turn: Turn) -> Sequence[JointAction]:
         return [state.x]
 
-    def point(self, game: Game, state: State) -> Any:
-        return state.x if state.average is None else state.average.mean
+    def point(self, game: PreparedGame, state: DescentState) -> JointAction:
+        return self._iterate(game, state.x, state.stepper) if state.average is None else state.average.mean
 
-    def descend(self, game: Game, state: State, turn: Turn, gradient: Any, deployed: Any) -> State:
-        """One step along `gradient`. Players that the method does not move stay where they were `deployed`."""
+    def _iterate(self, game: PreparedGame, x: JointAction, stepper: ByPlayer) -> JointAction:
+        if self.optimizer is None:
+            return x
+        return game.map_actions(lambda i, own, state: optimizers.evaluation_point(state, own), x, stepper)
 
-        def move(i: Any, own: Any, slope: Any, start: Any, stepper: Any) -> list[Any]:
+    def descend(self, game: PreparedGame, state: State, turn: Turn, gradient: JointAction, seen: Feedback) -> State:
+        """One step along `gradient`. Players that the method does not move stay where they were deployed."""
+
+        def move(
+            i: Player, own: Action, slope: Action, loss: jax.Array, start: Action, stepper: PyTree
+        ) -> list[PyTree]:
+            def project(action: Action) -> Action:
+                return self.project(game, i, action, turn.step + 1)
+
             if self.optimizer is not None:
-                # optax mixes its step count with floats.
-                with jax.numpy_dtype_promotion("standard"):
-                    change, stepper = self._optimizer(i, turn.step).update(slope, stepper, own)
-                # An optimiser that clips or takes signs must not hide a non-finite gradient.
-                moved = add_scaled(add_scaled(own, 1, change), 0, slope)
-            elif self.step_size is None:
+                optimizer = self._optimizer(i, turn.step)
+                if rates.is_schedule(self.step_size):
+                    stepper = optimizers.with_current_rate(optimizer, stepper, own)
+                moved, stepper = optimizers.update(optimizer, stepper, own, slope, loss)
+                return list(optimizers.projected(stepper, moved, project))
+            if self.step_size is None:
                 stepper = stepper.after(own, start, slope, self.discount)
-                moved = add_scaled(own, -stepper.step_size, slope)
-            else:
-                moved = add_scaled(own, -rates.at(self.step_size, turn.step, i), slope)
-            return [self.project(game, i, moved, turn.step + 1), stepper]
+            step_size = stepper.step_size if self.step_size is None else rates.at(self.step_size, turn.step, i)
+            return [project(add_scaled(own, -step_size, slope)), stepper]
 
-        actions, stepper = game.unzip(game.map(move, state.x, gradient, self._start(game), state.stepper))
-        x = game.where_controlled(game.joint(actions), deployed)
-        average = state.average and state.average.add(x, turn.step)
+        actions, stepper = game.unzip(game.map(move, state.x, gradient, seen.loss, self._start(game), state.stepper))
+        x = game.where_controlled(game.joint(actions), seen.deployed)
+        average = state.average and state.average.add(self._iterate(game, x, stepper), turn.step)
         return state.replace(x=x, stepper=None if state.stepper is None else stepper, average=average)

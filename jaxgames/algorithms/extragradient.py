@@ -1,32 +1,39 @@
 """The extragradient method."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 
-from jaxgames.algorithms.descent import Descent, State
+from jaxgames.algorithms.descent import Descent, DescentState
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
-from jaxgames.problem.game import Game
+from jaxgames.problem.prepared import PreparedGame
+from jaxgames.types import JointAction, Optimizer, Rate
+
+
+class ExtragradientState(DescentState):
+    """`lookahead` is y, the point of the second stage."""
+
+    lookahead: JointAction
 
 
 class Extragradient(Descent):
     stages = 2
 
-    def init(self, game: Game, key: jax.Array) -> State:
-        state = super().init(game, key)
-        return state.replace(memory=state.x)
+    def init(self, game: PreparedGame, key: jax.Array) -> ExtragradientState:
+        return self.first_state(ExtragradientState, game, lookahead=self._start(game))
 
-    def ask(self, game: Game, state: State, turn: Turn) -> Sequence[Any]:
-        return [state.x if turn.stage == 0 else state.memory]
+    def ask(self, game: PreparedGame, state: ExtragradientState, turn: Turn) -> Sequence[JointAction]:
+        return [state.x if turn.stage == 0 else state.lookahead]
 
-    def tell(self, game: Game, state: State, turn: Turn, feedback: Sequence[Feedback]) -> State:
-        moved = self.descend(game, state, turn, feedback[0].gradient, feedback[0].deployed)
-        return state.replace(memory=moved.x) if turn.stage == 0 else moved
+    def tell(
+        self, game: PreparedGame, state: ExtragradientState, turn: Turn, feedback: Sequence[Feedback]
+    ) -> ExtragradientState:
+        moved = self.descend(game, state, turn, feedback[0].gradient, feedback[0])
+        return state.replace(lookahead=moved.x) if turn.stage == 0 else moved
 
 
 def extragradient(
-    step_size: Any = None, *, batch_size: int = 1, optimizer: Any = None, average: bool | None = None
+    step_size: Rate | None = None, *, batch_size: int = 1, optimizer: Optimizer = None, average: bool | None = None
 ) -> Algorithm:
     """y = proj(x − η_t w(x)), then x ← proj(x − η_t w(y)). Aims at Nash, at two observations a step.
 

@@ -1,12 +1,14 @@
 """Recursive least squares with an intercept, in square-root form so that float32 stays positive definite."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
+from jaxgames.types import Numbers
 
-def update_root(root: jax.Array, prior: jax.Array, centered: jax.Array, weight: Any, discount: Any) -> list[jax.Array]:
+
+def update_root(
+    root: jax.Array, prior: jax.Array, centered: jax.Array, weight: Numbers, discount: Numbers
+) -> list[jax.Array]:
     """Add one centred regressor to the scatter matrix, by Potter's update.
 
     Args:

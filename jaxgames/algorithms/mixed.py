@@ -4,12 +4,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxgames.algorithms.protocol import USES, Algorithm, Feedback, Turn
 from jaxgames.problem import checks
-from jaxgames.problem.checks import Validity
-from jaxgames.problem.game import Game
-from jaxgames.problem.players import check_player_count, is_tuple, player, with_player
+from jaxgames.problem.players import check_player_count, player, with_player
+from jaxgames.problem.prepared import PreparedGame
+from jaxgames.types import AlgorithmState, JointAction, Numbers, Validity
+
+# An algorithm, or one for each player.
+Method = Algorithm | tuple[Algorithm, ...]
 
 
 class Mixed(Algorithm):
@@ -38,30 +42,39 @@ class Mixed(Algorithm):
     def stages(self) -> int:
         return max(member.stages for member in self.members)
 
-    def _views(self, game: Game) -> Iterator[tuple[int, Algorithm, Game]]:
+    @property
+    def is_users_own(self) -> bool:
+        return any(member.is_users_own for member in self.members)
+
+    def with_traced_schedules(self, dtype: np.dtype) -> "Mixed":
+        return Mixed(tuple(member.with_traced_schedules(dtype) for member in self.members))
+
+    def _views(self, game: PreparedGame) -> Iterator[tuple[int, Algorithm, PreparedGame]]:
         check_player_count(self.members, "algorithm", game.players)
         return ((i, member, game.unchecked(controlled=(i,))) for i, member in enumerate(self.members))
 
     def _turn(self, turn: Turn, i: int) -> Turn:
         return Turn(turn.step, turn.stage % self.members[i].stages, jax.random.fold_in(turn.key, i))
 
-    def check(self, game: Game, step: Any) -> Validity:
-        valid = True
+    def check(self, game: PreparedGame, step: Numbers) -> Validity:
+        valid: Validity = True
         for _, member, view in self._views(game):
             valid &= member.check(view, step)
         return valid
 
-    def init(self, game: Game, key: jax.Array) -> Any:
+    def init(self, game: PreparedGame, key: jax.Array) -> AlgorithmState:
         return tuple(member.init(view, jax.random.fold_in(key, i)) for i, member, view in self._views(game))
 
-    def _asks(self, game: Game, state: Any, turn: Turn) -> list[Sequence[Any]]:
+    def _asks(self, game: PreparedGame, state: AlgorithmState, turn: Turn) -> list[Sequence[JointAction]]:
         return [member.ask(view, state[i], self._turn(turn, i)) for i, member, view in self._views(game)]
 
-    def ask(self, game: Game, state: Any, turn: Turn) -> Sequence[Any]:
+    def ask(self, game: PreparedGame, state: AlgorithmState, turn: Turn) -> Sequence[JointAction]:
         asks = self._asks(game, state, turn)
         return [_own_entries([ask[k % len(ask)] for ask in asks]) for k in range(max(map(len, asks)))]
 
-    def tell(self, game: Game, state: Any, turn: Turn, feedback: Sequence[Feedback]) -> Any:
+    def tell(
+        self, game: PreparedGame, state: AlgorithmState, turn: Turn, feedback: Sequence[Feedback]
+    ) -> AlgorithmState:
         asks = self._asks(game, state, turn)
         return tuple(
             member.tell(view, state[i], self._turn(turn, i), feedback[: len(asks[i])])
@@ -70,21 +83,22 @@ class Mixed(Algorithm):
             for i, member, view in self._views(game)
         )
 
-    def point(self, game: Game, state: Any) -> Any:
+    def point(self, game: PreparedGame, state: AlgorithmState) -> JointAction:
         return _own_entries([member.point(view, state[i]) for i, member, view in self._views(game)])
 
 
-def _own_entries(joint_actions: list[Any]) -> Any:
+def _own_entries(joint_actions: list[Any]) -> JointAction:
     x = joint_actions[0]
     for i, action in enumerate(joint_actions[1:], 1):
         x = with_player(x, i, player(action, i))
     return x
 
 
-def as_algorithm(algorithm: Any) -> Algorithm:
-    if is_tuple(algorithm) and algorithm:
+def as_algorithm(algorithm: Method) -> Algorithm:
+    if type(algorithm) is tuple and algorithm:
         return Mixed(tuple(map(as_algorithm, algorithm)))
     expected = "an algorithm such as jg.stochastic_gradient(step_size=0.01), or a tuple with one for each player"
     checks.instance(algorithm, "algorithm", Algorithm, expected)
+    assert isinstance(algorithm, Algorithm)
     checks.one_of(algorithm.uses, "the algorithm's uses", USES)
     return algorithm

@@ -1,21 +1,42 @@
 """What the adaptive methods share: random probes, and a linear model of how the data responds."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 
 from jaxgames.algorithms import rates
-from jaxgames.algorithms.descent import Descent, State
+from jaxgames.algorithms.descent import Descent, DescentState
 from jaxgames.algorithms.protocol import Turn
 from jaxgames.problem import checks
-from jaxgames.problem.checks import Validity
 from jaxgames.problem.distributions import Objective, batch_mean
-from jaxgames.problem.game import Game
 from jaxgames.problem.location import data_vector, respond, through_block, through_own_block
 from jaxgames.problem.players import add_scaled, is_tuple, size, unvector, vector, vectors
-from jaxgames.tracing.traced import is_float
+from jaxgames.problem.prepared import PreparedGame
+from jaxgames.tracing.arrays import is_float
+from jaxgames.tracing.guard import call_guarded
+from jaxgames.types import Action, ByPlayer, JointAction, Numbers, Observation, Player, PyTree, Rate, Validity
+
+
+class ProbingState(DescentState):
+    """What both adaptive methods remember.
+
+    Attributes:
+        slopes: the estimate of the effects; read it as `estimate`.
+        side_by_side: whether `slopes` is (N, m, N·d), in which layout a step needs no transposes and its rows are long.
+    """
+
+    slopes: ByPlayer
+    side_by_side: bool
+
+    @property
+    def estimate(self) -> ByPlayer:
+        """Â, in the layout of `LocationFamily.effects`."""
+        if not self.side_by_side:
+            return self.slopes
+        *others, players, rows, columns = self.slopes.shape
+        return self.slopes.reshape(*others, players, rows, players, columns // players).swapaxes(-3, -2)
 
 
 class Probing(Descent):
@@ -24,11 +45,12 @@ class Probing(Descent):
     With `features`, the estimate is one (m, features) matrix per player.
     """
 
-    probe_scale: Any
+    probe_scale: Rate
     probe: str
     structure: str
     features: Callable[[Any], Any] | None
     uses = "data"
+    rate_fields: ClassVar[tuple[str, ...]] = ("step_size", "probe_scale")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -36,16 +58,16 @@ class Probing(Descent):
         checks.one_of(self.probe, "probe", ("sign", "normal"))
         checks.one_of(self.structure, "structure", ("dense", "diagonal"))
 
-    def check(self, game: Game, step: Any) -> Validity:
+    def check(self, game: PreparedGame, step: Numbers) -> Validity:
         return super().check(game, step) & rates.check(self.probe_scale, "probe_scale", game, step)
 
-    def regressors(self, game: Game, x: Any) -> Any:
+    def regressors(self, game: PreparedGame, x: JointAction) -> PyTree:
         """φ(x): a vector for each player, or the one vector of features."""
-        if self.features is not None:
-            return vector(self.features(x)).astype(game.dtype)
+        if (features := self.features) is not None:
+            return call_guarded(lambda: vector(features(x)), "features").astype(game.dtype)
         return vectors(x) if game.alike else tuple(vectors(x))
 
-    def _outer(self, residual: jax.Array, regressors: Any) -> Any:
+    def _outer(self, residual: jax.Array, regressors: PyTree) -> PyTree:
         def outer(part: jax.Array) -> jax.Array:
             if self.structure == "diagonal":
                 return jnp.broadcast_to(residual, part.shape) * part
@@ -53,10 +75,11 @@ class Probing(Descent):
 
         return jax.tree.map(outer, regressors)
 
-    def _data_size(self, game: Game, i: Any) -> int:
+    def _data_size(self, game: PreparedGame, i: Player) -> int:
         return size([leaf for leaf in jax.tree.leaves(game.observation_shape(i)) if is_float(leaf)])
 
-    def init(self, game: Game, key: jax.Array) -> State:
+    def first_model(self, game: PreparedGame) -> dict[str, PyTree]:
+        """The fields of a `ProbingState` at the start."""
         sizes = [self._data_size(game, i) for i in game.distinct_players]
         if not any(sizes):
             raise ValueError(
@@ -72,51 +95,53 @@ class Probing(Descent):
         regressors = self.regressors(game, game.x0)
         estimate = game.map(lambda i: self._outer(jnp.zeros(self._data_size(game, i), game.dtype), regressors))
         zeros = jax.tree.map(jnp.zeros_like, estimate)
-        return super().init(game, key).replace(slopes=zeros, side_by_side=self._side_by_side(game))
+        return {"slopes": zeros, "side_by_side": self._side_by_side(game)}
 
-    def _side_by_side(self, game: Game) -> bool:
+    def _side_by_side(self, game: PreparedGame) -> bool:
         return game.alike and self.structure == "dense" and self.features is None
 
-    def raw_probe(self, game: Game, turn: Turn) -> Any:
+    def raw_probe(self, game: PreparedGame, turn: Turn) -> JointAction:
         """Independent entries with mean 0 and variance 1, shaped like the joint action."""
         if self.probe == "normal":
             return unvector(jax.random.normal(turn.key, (size(game.x0),), game.dtype), game.x0)
         # One random word holds 32 signs.
-        words = jax.random.bits(turn.key, (-(-size(game.x0) // 32), 1), jnp.uint32)
-        bits = (words >> jnp.arange(32, dtype=jnp.uint32)[None]).ravel()[: size(game.x0)] & 1
+        drawn = jax.random.bits(turn.key, (-(-size(game.x0) // 32), 1), jnp.uint32)
+        bits = (drawn >> jnp.arange(32, dtype=jnp.uint32)[None]).ravel()[: size(game.x0)] & 1
         return unvector(jnp.where(bits == 1, 1, -1).astype(game.dtype), game.x0)
 
-    def probed(self, game: Game, x: Any, turn: Turn) -> Any:
+    def probed(self, game: PreparedGame, x: JointAction, turn: Turn) -> JointAction:
         """The feasible joint action nearest to x + u."""
 
-        def move(i: Any, own: Any, raw: Any) -> Any:
+        def move(i: Player, own: Action, raw: Action) -> Action:
             return game.set_of(i).nearest(add_scaled(own, rates.at(self.probe_scale, turn.step, i), raw))
 
         return game.map_actions(move, x, self.raw_probe(game, turn))
 
-    def predict(self, blocks: Any, regressors: Any) -> Any:
+    def predict(self, blocks: ByPlayer, regressors: PyTree) -> Numbers:
         """Â_i φ."""
         if is_tuple(blocks) or self.structure == "diagonal":
             return respond(blocks, regressors)
         return blocks @ regressors.ravel()
 
-    def refit(self, game: Game, estimate: Any, change: Any, responses: Any, gain: Any) -> Any:
+    def refit(
+        self, game: PreparedGame, estimate: ByPlayer, change: PyTree, responses: ByPlayer, gain: PyTree
+    ) -> PyTree:
         """Â_i ← Â_i + (response_i − Â_i change) gainᵀ."""
 
-        def refit_one(i: Any, blocks: Any, response: jax.Array) -> Any:
+        def refit_one(i: Player, blocks: ByPlayer, response: jax.Array) -> PyTree:
             return add_scaled(blocks, 1, self._outer(response - self.predict(blocks, change), gain))
 
         return game.map(refit_one, estimate, responses)
 
-    def mean_data(self, game: Game, data: Any) -> Any:
+    def mean_data(self, game: PreparedGame, data: ByPlayer) -> PyTree:
         nothing = jnp.zeros(0, game.dtype)
         return game.map(lambda i, batch: batch_mean(data_vector, batch) if self._data_size(game, i) else nothing, data)
 
-    def fitted_gradient(self, game: Game, estimate: Any, x: Any, data: Any) -> Any:
+    def fitted_gradient(self, game: PreparedGame, estimate: ByPlayer, x: JointAction, data: ByPlayer) -> JointAction:
         """∇_{x_i} ℓ_i + Â_i,ownᵀ ∇_z ℓ_i, averaged over the batch."""
 
-        def gradient(i: Any, blocks: Any, batch: Any) -> Any:
-            def objective(z: Any) -> Objective:
+        def gradient(i: Player, blocks: ByPlayer, batch: PyTree) -> Action:
+            def objective(z: Observation) -> Objective:
                 if not self._data_size(game, i):
                     return lambda y: game.loss_of(i)(y, z)
                 if self._side_by_side(game):

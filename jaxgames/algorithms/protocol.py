@@ -1,14 +1,18 @@
 """The protocol that every method follows, a user's own too."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
+import numpy as np
 
-from jaxgames.problem.checks import Validity
-from jaxgames.problem.game import Game
+from jaxgames.problem.prepared import PreparedGame
 from jaxgames.tracing.node import Node
+from jaxgames.tracing.snapshot import package_of
+from jaxgames.types import AlgorithmState, ByPlayer, JointAction, Numbers, PyTree, Validity
 
+# "nash", "stable_point", one of those for each player, or None.
+Target = str | tuple[str, ...] | None
 USES = ("loss", "data", "gradient")
 
 
@@ -36,10 +40,10 @@ class Feedback(NamedTuple):
         gradient: w, averaged over the batch, shaped like the action. None unless the method uses "gradient".
     """
 
-    deployed: Any
+    deployed: JointAction
     loss: Any
-    data: Any = None
-    gradient: Any = None
+    data: ByPlayer = None
+    gradient: PyTree = None
 
 
 class Algorithm(Node):
@@ -59,7 +63,7 @@ class Algorithm(Node):
         @property
         def uses(self) -> str: ...
         @property
-        def target(self) -> Any: ...
+        def target(self) -> Target: ...
         @property
         def batch_size(self) -> int: ...
         @property
@@ -67,22 +71,37 @@ class Algorithm(Node):
     else:
         uses, target, batch_size, stages = "gradient", "nash", 1, 1
 
-    def init(self, game: Game, key: jax.Array) -> Any:
+    def init(self, game: PreparedGame, key: jax.Array) -> AlgorithmState:
         """The first state: any pytree of arrays."""
         return game.project(game.x0)
 
-    def ask(self, game: Game, state: Any, turn: Turn) -> Sequence[Any]:
+    def ask(self, game: PreparedGame, state: AlgorithmState, turn: Turn) -> Sequence[JointAction]:
         """A list of the joint actions to deploy."""
         return [self.point(game, state)]
 
-    def tell(self, game: Game, state: Any, turn: Turn, feedback: Sequence[Feedback]) -> Any:
+    def tell(
+        self, game: PreparedGame, state: AlgorithmState, turn: Turn, feedback: Sequence[Feedback]
+    ) -> AlgorithmState:
         """The next state, given one `Feedback` for each action of `ask`."""
         raise NotImplementedError(f"{type(self).__name__} must define tell(self, game, state, turn, feedback)")
 
-    def point(self, game: Game, state: Any) -> Any:
+    def point(self, game: PreparedGame, state: AlgorithmState) -> JointAction:
         """The current answer."""
         return state
 
-    def check(self, game: Game, step: Any) -> Validity:
+    def check(self, game: PreparedGame, step: Numbers) -> Validity:
         """Raise if the method's numbers are bad for this game at this step; for traced ones, return a boolean."""
         return True
+
+    def with_traced_schedules(self, dtype: np.dtype) -> Self:
+        """The method with its schedules traced ahead, to save time. Whatever is left is traced with the step."""
+        return self
+
+    @property
+    def has_schedule(self) -> bool:
+        """Whether `check` may depend on the step."""
+        return True
+
+    @property
+    def is_users_own(self) -> bool:
+        return package_of(type(self).__module__) != "jaxgames"

@@ -1,19 +1,23 @@
 """Deploy, collect a batch, solve the static game on it, repeat."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxgames.algorithms.descent import State
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
 from jaxgames.equilibria.guess import guess
 from jaxgames.equilibria.inequality import Inequality
 from jaxgames.equilibria.newton import find_root
 from jaxgames.problem import checks
-from jaxgames.problem.game import Game
 from jaxgames.problem.players import subtract, unvector, vector
+from jaxgames.problem.prepared import PreparedGame
+from jaxgames.tracing.node import Node
+from jaxgames.types import JointAction, PyTree
+
+
+class RetrainingState(Node):
+    x: JointAction
 
 
 class RepeatedRetraining(Algorithm):
@@ -21,22 +25,24 @@ class RepeatedRetraining(Algorithm):
     uses = "data"
     target = "stable_point"
 
-    def init(self, game: Game, key: jax.Array) -> State:
-        return State(game.project(game.x0))
+    def init(self, game: PreparedGame, key: jax.Array) -> RetrainingState:
+        return RetrainingState(game.project(game.x0))
 
-    def point(self, game: Game, state: State) -> Any:
+    def point(self, game: PreparedGame, state: RetrainingState) -> JointAction:
         return state.x
 
-    def tell(self, game: Game, state: State, turn: Turn, feedback: Sequence[Feedback]) -> State:
+    def tell(
+        self, game: PreparedGame, state: RetrainingState, turn: Turn, feedback: Sequence[Feedback]
+    ) -> RetrainingState:
         (seen,) = feedback
 
-        def field(x: Any) -> Any:
+        def field(x: JointAction) -> PyTree:
             gradient = game.static_gradient(game.where_controlled(x, seen.deployed), seen.data)
             return game.where_controlled(gradient, subtract(x, seen.deployed))
 
         problem = Inequality.of_game(game, field)
         root = find_root(problem, *guess(problem, vector(seen.deployed)))
-        return State(unvector(jnp.where(root.converged, root.x, jnp.nan), state.x))
+        return RetrainingState(unvector(jnp.where(root.converged, root.x, jnp.nan), state.x))
 
 
 def repeated_retraining(batch_size: int = 100) -> Algorithm:

@@ -1,25 +1,25 @@
 """The poster's stochastic gradient method."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 
-from jaxgames.algorithms.descent import Descent, State
+from jaxgames.algorithms.descent import Descent, DescentState
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
-from jaxgames.problem.game import Game
+from jaxgames.problem.prepared import PreparedGame
+from jaxgames.types import Optimizer, Rate
 
 
 class StochasticGradient(Descent):
-    def init(self, game: Game, key: jax.Array) -> State:
-        return super().init(game, key).replace(unbiased=True)
+    def init(self, game: PreparedGame, key: jax.Array) -> DescentState:
+        return self.first_state(DescentState, game, unbiased=True)
 
-    def tell(self, game: Game, state: State, turn: Turn, feedback: Sequence[Feedback]) -> State:
-        return self.descend(game, state, turn, feedback[0].gradient, feedback[0].deployed)
+    def tell(self, game: PreparedGame, state: DescentState, turn: Turn, feedback: Sequence[Feedback]) -> DescentState:
+        return self.descend(game, state, turn, feedback[0].gradient, feedback[0])
 
 
 def stochastic_gradient(
-    step_size: Any = None, *, batch_size: int = 1, optimizer: Any = None, average: bool | None = None
+    step_size: Rate | None = None, *, batch_size: int = 1, optimizer: Optimizer = None, average: bool | None = None
 ) -> Algorithm:
     """Draw z_i ~ D_i(x), then x_i ← proj(x_i − η_t w_i(x, z_i)). Aims at the Nash equilibrium.
 

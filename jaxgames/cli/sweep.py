@@ -18,7 +18,7 @@ import jaxgames as jg
 from jaxgames.cli.options import Force, Seed
 from jaxgames.cli.output import Output
 from jaxgames.problem import checks
-from jaxgames.run.grid import parameters
+from jaxgames.sweeps.grid import parameters
 
 GAMES = ("rideshare", "cournot", "admissions", "strategic_prediction", "random_monotone")
 ALGORITHMS = (

@@ -15,9 +15,13 @@ from jaxgames.problem import checks, keys
 from jaxgames.problem.game import Game
 from jaxgames.problem.location import data_vector, shift_data
 from jaxgames.problem.players import size, vector
+from jaxgames.problem.prepared import PreparedGame
+from jaxgames.tracing.arrays import is_float, is_traced
+from jaxgames.tracing.compiling import compiled
 from jaxgames.tracing.degree import degree
 from jaxgames.tracing.node import Node
-from jaxgames.tracing.traced import compiled, is_float, is_traced, trace
+from jaxgames.tracing.traced import trace
+from jaxgames.types import JointAction, Key, Numbers, Observation, Player, PyTree
 
 _DRAWS = 8
 
@@ -37,27 +41,27 @@ class Certificate(Node):
         exact: whether these are the true constants, or the worst values seen at sampled points.
     """
 
-    alpha: Any
-    beta: Any
-    gamma: Any
-    rho: Any
-    h_modulus: Any
-    modulus: Any
-    lipschitz: Any
-    variance: Any
+    alpha: Numbers
+    beta: Numbers
+    gamma: Numbers
+    rho: Numbers
+    h_modulus: Numbers
+    modulus: Numbers
+    lipschitz: Numbers
+    variance: Numbers
     exact: bool
 
     @property
-    def holds(self) -> Any:
+    def holds(self) -> Numbers:
         """Whether the conditions of Theorem 1 are met."""
         return (self.alpha > 0) & (self.rho < 0.5) & self._h_is_monotone
 
     @property
-    def _h_is_monotone(self) -> Any:
+    def _h_is_monotone(self) -> Numbers:
         return self.h_modulus >= -100 * np.finfo(self.modulus.dtype).eps * self.lipschitz
 
     @property
-    def promised_modulus(self) -> Any:
+    def promised_modulus(self) -> Numbers:
         """(1 − 2ρ)α where the theorem applies, and NaN elsewhere."""
         return jnp.where(self.holds, (1 - 2 * self.rho) * self.alpha, jnp.nan)
 
@@ -96,7 +100,7 @@ class Certificate(Node):
         )
 
 
-def _jacobian(function: Any, at: Any) -> jax.Array:
+def _jacobian(function: Any, at: JointAction) -> jax.Array:
     return matrix_of(jax.linearize(flattened(function, at), vector(at))[1], vector(at))
 
 
@@ -104,10 +108,10 @@ def _least_eigenvalue(matrix: jax.Array) -> jax.Array:
     return jnp.linalg.eigvalsh(matrix)[0]
 
 
-def _draw_matrices(game: Game, i: Any, x: Any, key: jax.Array) -> list[jax.Array]:
+def _draw_matrices(game: PreparedGame, i: Player, x: JointAction, key: jax.Array) -> list[jax.Array]:
     """At one draw, the Jacobians of the loss's gradient in z, and of z in x."""
 
-    def draw(at: Any) -> Any:
+    def draw(at: JointAction) -> Observation:
         return game.distribution_of(i).sample(game.params, i, at, key)
 
     z = draw(x)
@@ -122,11 +126,11 @@ def _draw_matrices(game: Game, i: Any, x: Any, key: jax.Array) -> list[jax.Array
     ]
 
 
-def _is_affine(game: Game) -> bool:
+def _is_affine(game: PreparedGame) -> bool:
     """Whether those Jacobians, the Hessian of each loss and the Jacobian of w are the same at every action and draw."""
 
-    def matrices(x: Any, key: jax.Array) -> Any:
-        def of_player(i: Any) -> Any:
+    def matrices(x: JointAction, key: jax.Array) -> PyTree:
+        def of_player(i: Player) -> PyTree:
             z = game.distribution_of(i).sample(game.params, i, x, key)
             curvature = _jacobian(lambda y: game.own_gradient(lambda at: game.loss_of(i)(at, z), y, i), x)
             pathwise = _jacobian(lambda y: drawn_gradient(game, i, y, key, 0.0), x)
@@ -139,17 +143,17 @@ def _is_affine(game: Game) -> bool:
     if not all(map(is_float, jax.tree.leaves(game.observation_shapes))):
         return False
     traced = trace(matrices, game.x0, keys.key_shape())
-    return degree(traced.graph, traced.arguments) == 0
+    return degree(traced) == 0
 
 
-def _sensitivities(expectation: Expectation, i: Any, x: Any, key: jax.Array, draws: int) -> jax.Array:
+def _sensitivities(expectation: Expectation, i: Player, x: JointAction, key: jax.Array, draws: int) -> jax.Array:
     """β_i and γ_i near x."""
     game, distribution = expectation.game, expectation.game.distribution_of(i)
     each = jax.random.split(jax.random.fold_in(key, i), draws)
     by_data, by_action = jax.lax.map(lambda k: [jnp.linalg.norm(m, 2) for m in _draw_matrices(game, i, x, k)], each)
     beta, gamma = by_data.max(), by_action.mean()
 
-    def numbers(z: Any) -> jax.Array:
+    def numbers(z: Observation) -> jax.Array:
         return vector(jax.tree.map(lambda leaf: leaf.astype(game.dtype), z))
 
     if not all(map(is_float, jax.tree.leaves(game.observation_shape(i)))):
@@ -164,7 +168,7 @@ def _sensitivities(expectation: Expectation, i: Any, x: Any, key: jax.Array, dra
 
 
 @compiled
-def _certify(game: Game, key: jax.Array, *, points: int, samples: int) -> Certificate:
+def _certify(game: PreparedGame, key: jax.Array, *, points: int, samples: int) -> Certificate:
     expectation, affine = Expectation(game, key, samples), _is_affine(game)
 
     def measure(arguments: Any) -> dict[str, jax.Array]:
@@ -194,7 +198,7 @@ def _certify(game: Game, key: jax.Array, *, points: int, samples: int) -> Certif
     return Certificate(**worst, rho=rho, exact=affine and expectation.exact)
 
 
-def certify(game: Game, *, key: Any = None, points: int = 32, samples: int = 2048) -> Certificate:
+def certify(game: Game, *, key: Key | None = None, points: int = 32, samples: int = 2048) -> Certificate:
     """The constants of Theorem 1, whether its conditions hold, the modulus that it promises and the true one.
 
     They are exact for an affine game. Otherwise they are the worst values at `points` actions spread over the feasible

@@ -9,18 +9,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgames.equilibria.noise import Noise, explicit_noise
 from jaxgames.problem import keys
-from jaxgames.problem.distributions import BlackBox, ScoreFunction
 from jaxgames.problem.game import Game
+from jaxgames.problem.location import row_index
 from jaxgames.problem.players import size
 from jaxgames.problem.prepare import prepare
+from jaxgames.problem.prepared import PreparedGame
 from jaxgames.tracing.degree import degree
+from jaxgames.tracing.samplers import Noise, explicit_noise
 from jaxgames.tracing.traced import trace
+from jaxgames.types import Action, JointAction, Key, Numbers, Observation, Player, PyTree
 
 SAMPLES = 2**14
 # Samples come in this many independent groups, whose spread gives the standard error.
 GROUPS = 64
+# The number of one of those groups, or None for all.
+Group = jax.Array | np.int32 | None
 _NUMBERS_PER_GROUP = 2**16
 
 # `average(f, at)` is the mean of f(z) over one group of nodes, with z drawn at the joint action `at`.
@@ -28,12 +32,28 @@ _NUMBERS_PER_GROUP = 2**16
 Average = Callable[[Callable[[Any], Any], Any], Any]
 
 
-def _at_node(f: Callable[[Any], Any], at: Any, draw: Callable[[Any], Any]) -> Any:
+def _at_node(f: Callable[[Any], Any], at: JointAction, draw: Callable[[Any], Any]) -> PyTree:
     return f(draw if at is None else draw(at))
 
 
 def _weighted(values: jax.Array, weights: jax.Array) -> jax.Array:
     return jnp.sum(values * weights.reshape(-1, *[1] * (values.ndim - 1)), axis=0)
+
+
+def _noise_of(game: PreparedGame, i: int) -> Noise | None:
+    """Player i's sampler with its noise as arguments, or None if it draws in a way that must be sampled."""
+
+    def sample(x: JointAction, index: Player, key: Key) -> Observation:
+        return game.distribution_of(i).sample(game.params, index if game.shares_trace else i, x, key)
+
+    integers: dict[str, Callable[..., jax.Array]] = {
+        "_randint": lambda key, shape, dtype, low, high: jax.random.randint(key, shape, low, high, dtype),
+        "row_index": lambda key, shape, dtype, low, high: row_index(key, low, high),
+    }
+    traced = trace(sample, game.x0, np.int32(0), keys.key_shape(), capture_floats=False)
+    with jax.core.eval_context():
+        key = keys.fixed_or(None)
+    return explicit_noise(traced, range(game.players) if game.shares_trace else range(i, i + 1), key, integers)
 
 
 class Expectation:
@@ -43,14 +63,12 @@ class Expectation:
     affine in it, and otherwise at ±√m times each of the m axes.
     """
 
-    def __init__(self, game: Game, key: jax.Array, samples: int) -> None:
+    def __init__(self, game: PreparedGame, key: jax.Array, samples: int) -> None:
         self.game, self.key, self.per_group = game, keys.convert(key), max(2, -(-samples // GROUPS))
         self.exact = True
-        self._noise = [
-            explicit_noise(game, i) if game.distribution_of(i).smooth else None for i in game.distinct_players
-        ]
+        self._noise = [_noise_of(game, i) if game.distribution_of(i).smooth else None for i in game.distinct_players]
 
-    def mean(self, i: Any, integrand: Callable[[Average], Any], group: Any = None) -> Any:
+    def mean(self, i: Player, integrand: Callable[[Average], Any], group: Group = None) -> PyTree:
         """The mean of `integrand` over all groups of player i's nodes, or where they are sampled, over one `group`."""
         noise = self._noise[i if len(self._noise) > 1 else 0]
         order = math.inf if noise is None else self._degree(i, noise, integrand)
@@ -67,29 +85,29 @@ class Expectation:
         each = jax.lax.map(jax.checkpoint(lambda g: integrand(nodes(g))), np.arange(groups, dtype=np.int32))
         return jax.tree.map(lambda values: values.mean(0), each)
 
-    def _degree(self, i: Any, noise: Noise, integrand: Callable[[Average], Any]) -> float:
-        def at_one_node(normal: jax.Array, choice: jax.Array) -> Any:
+    def _degree(self, i: Player, noise: Noise, integrand: Callable[[Average], Any]) -> float:
+        def at_one_node(normal: jax.Array, choice: jax.Array) -> PyTree:
             return integrand(lambda f, at: _at_node(f, at, lambda y: noise.sample(i, y, normal, choice)))
 
         if not noise.normals:
             return 0
         traced = trace(at_one_node, jax.ShapeDtypeStruct((noise.normals,), self.game.dtype), np.int32(0))
-        return degree(traced.graph, traced.arguments[:1])
+        return degree(traced, slice(1))
 
-    def _exact_nodes(self, i: Any, noise: Noise, directions: int) -> tuple[int, Callable[[Any], Average]]:
+    def _exact_nodes(self, i: Player, noise: Noise, directions: int) -> tuple[int, Callable[[Any], Average]]:
         count, dtype = directions * noise.choices, self.game.dtype
         numbers = self.game.players * (1 + size(self.game.observation_shape(i)))
         groups = -(-count // max(1, _NUMBERS_PER_GROUP // numbers))
         per_group = -(-count // groups)
 
-        def at_node(f: Callable[[Any], Any], at: Any, node: jax.Array) -> Any:
+        def at_node(f: Callable[[Any], Any], at: JointAction, node: jax.Array) -> PyTree:
             direction, normal = node % directions, jnp.zeros(noise.normals, dtype)
             if directions > 1:
                 length = jnp.where(direction % 2 == 0, 1, -1).astype(dtype) * math.sqrt(noise.normals)
                 normal = jnp.where(jnp.arange(noise.normals, dtype=jnp.int32) == direction // 2, length, normal)
             return _at_node(f, at, lambda y: noise.sample(i, y, normal, node // directions))
 
-        def nodes(group: Any) -> Average:
+        def nodes(group: Numbers) -> Average:
             if count == 1:
                 return lambda f, at: at_node(f, at, jnp.int32(0))
             index = group * per_group + jnp.arange(per_group, dtype=jnp.int32)
@@ -98,62 +116,63 @@ class Expectation:
 
         return groups, nodes
 
-    def _sampled_nodes(self, i: Any, group: Any) -> Average:
+    def _sampled_nodes(self, i: Player, group: Numbers) -> Average:
         game, distribution = self.game, self.game.distribution_of(i)
         draws = jax.random.split(jax.random.fold_in(jax.random.fold_in(self.key, i), group), self.per_group)
 
-        def pathwise(f: Callable[[Any], Any], at: Any) -> jax.Array:
+        def pathwise(f: Callable[[Any], Any], at: JointAction) -> jax.Array:
             return jax.vmap(lambda key: _at_node(f, at, lambda y: distribution.sample(game.params, i, y, key)))(
                 draws
             ).mean(0)
 
-        def reweighted(f: Callable[[Any], Any], at: Any) -> jax.Array:
+        def reweighted(f: Callable[[Any], Any], at: JointAction) -> jax.Array:
             """The same value, with derivatives of every order from the likelihood ratio."""
-            assert isinstance(distribution, ScoreFunction)
+            log_density = distribution.log_prob
+            assert log_density is not None
             fixed, fixed_at = jax.lax.stop_gradient((game, at))
             data = jax.vmap(lambda key: fixed.distribution_of(i).sample(fixed.params, i, fixed_at, key))(draws)
-            log_prob = jax.vmap(lambda z: distribution.log_prob(game.params, i, at, z))(data)
+            log_prob = jax.vmap(lambda z: log_density(game.params, i, at, z))(data)
             ratio, values = jnp.exp(log_prob - jax.lax.stop_gradient(log_prob)), jax.vmap(f)(data)
             others = jax.lax.stop_gradient(values.sum(0, keepdims=True) - values) / (len(draws) - 1)
             return others.mean(0) + _weighted(values - others, ratio / len(draws))
 
-        return reweighted if isinstance(distribution, ScoreFunction) else pathwise
+        return pathwise if distribution.log_prob is None else reweighted
 
-    def _loss(self, i: Any, average: Average, x: Any, at: Any) -> jax.Array:
+    def _loss(self, i: Player, average: Average, x: JointAction, at: JointAction) -> jax.Array:
         return average(lambda z: self.game.loss_of(i)(x, z), at)
 
-    def loss(self, i: Any, x: Any, group: Any = None) -> jax.Array:
+    def loss(self, i: Player, x: JointAction, group: Group = None) -> jax.Array:
         """L_i(x)."""
         return self.mean(i, lambda average: self._loss(i, average, x, x), group)
 
-    def gradient(self, i: Any, x: Any, frozen_at: Any = None, group: Any = None) -> Any:
+    def gradient(self, i: Player, x: JointAction, frozen_at: JointAction = None, group: Group = None) -> Action:
         """The gradient of L_i in player i's action: G_i + H_i, or G_i with the data `frozen_at` a joint action."""
 
-        def integrand(average: Average) -> Any:
+        def integrand(average: Average) -> PyTree:
             return self.game.own_gradient(
                 lambda y: self._loss(i, average, y, y if frozen_at is None else frozen_at), x, i
             )
 
         return self.mean(i, integrand, group)
 
-    def distribution_gradient(self, i: Any, x: Any, y: Any) -> Any:
+    def distribution_gradient(self, i: Player, x: JointAction, y: JointAction) -> Action:
         """H_x(y): the effect of player i's action through the distribution at x, on its loss at y."""
         return self.mean(i, lambda average: self.game.own_gradient(lambda at: self._loss(i, average, y, at), x, i))
 
-    def total_gradient(self, x: Any, group: Any = None) -> Any:
+    def total_gradient(self, x: JointAction, group: Group = None) -> JointAction:
         """The gradient of Σ L_i in the joint action."""
         # A gradient of the sum is O(N); a sum of joint gradients is O(N²).
         return jax.grad(lambda y: self.game.map_numbers(lambda i: self.loss(i, y, group)).sum())(x)
 
 
-def standing(game: Game, purpose: str, *, derivative: bool = True) -> Game:
+def standing(game: Game, purpose: str, *, derivative: bool = True) -> PreparedGame:
     """The prepared game, if `purpose` makes sense for it."""
     game = prepare(game)
     if game.dynamics is not None:
         raise ValueError(
             f"{purpose} needs a game that stands still, got one with dynamics; use game.replace(dynamics=None)"
         )
-    if derivative and game.has_distribution(BlackBox):
+    if derivative and not game.has_gradient:
         raise ValueError(
             f"{purpose} needs the derivative of the distribution, got a BlackBox; state it as Reparameterized, "
             "LocationFamily or ScoreFunction, or learn with derivative_free, adaptive_gradient or certainty_equivalent"

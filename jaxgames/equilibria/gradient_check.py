@@ -1,6 +1,5 @@
 """Compare the stochastic gradient w with differences of the expected loss."""
 
-import functools
 from typing import Any
 
 import jax
@@ -11,12 +10,14 @@ from jaxgames.equilibria.expectation import SAMPLES, standing
 from jaxgames.equilibria.moments import drawn_gradient, trial_points
 from jaxgames.equilibria.switches import has_switch
 from jaxgames.problem import checks, keys
-from jaxgames.problem.distributions import BlackBox
 from jaxgames.problem.game import Game
 from jaxgames.problem.players import add_scaled, subtract, vector, with_player
-from jaxgames.tracing.memo import memoized
+from jaxgames.problem.prepared import PreparedGame
+from jaxgames.tracing.arrays import is_traced, shape_of
+from jaxgames.tracing.caches import cached
+from jaxgames.tracing.compiling import compiled, memoized
 from jaxgames.tracing.node import Node
-from jaxgames.tracing.traced import CACHE_SIZE, compiled, is_traced, shape_of
+from jaxgames.types import Action, JointAction, Key, Numbers, Player
 
 _SEGMENTS, _GROUPS, _STANDARD_ERRORS = 8, 64, 6
 # A traced game is checked in every call of the user's compiled function.
@@ -32,9 +33,14 @@ class GradientCheck(Node):
         tolerance: how far sampling and rounding can part them.
     """
 
-    difference: Any
-    predicted: Any
-    tolerance: Any
+    difference: Numbers
+    predicted: Numbers
+    tolerance: Numbers
+
+    @property
+    def failed(self) -> jax.Array:
+        """Whether the two certainly differ, which a move with a loss of NaN does not show."""
+        return (abs(self.difference - self.predicted) > self.tolerance).any()
 
     @property
     def passed(self) -> bool:
@@ -42,15 +48,15 @@ class GradientCheck(Node):
 
 
 @compiled
-def _compare(game: Game, key: jax.Array, *, per_group: int) -> GradientCheck:
+def _compare(game: PreparedGame, key: jax.Array, *, per_group: int) -> GradientCheck:
     place_key, draw_key = jax.random.split(keys.convert(key))
     points = trial_points(game, place_key, _SEGMENTS + 1)
     center = jax.tree.map(lambda leaf: leaf.mean(0), points)
 
-    def along(i: Any, x: Any, own: Any, goal: Any) -> jax.Array:
+    def along(i: Player, x: JointAction, own: Action, goal: JointAction) -> jax.Array:
         move = jax.tree.map(lambda leaf: leaf / 4, subtract(goal, own))
 
-        def at(share: Any) -> Any:
+        def at(share: Numbers) -> JointAction:
             return with_player(x, i, add_scaled(own, share, move))
 
         def loss(share: float, key: jax.Array) -> jax.Array:
@@ -73,7 +79,7 @@ def _compare(game: Game, key: jax.Array, *, per_group: int) -> GradientCheck:
         sampling = _STANDARD_ERRORS * (difference - predicted).std() / _GROUPS**0.5
         return jnp.stack([difference.mean(), predicted.mean(), sampling + rounding])
 
-    def segment(ends: Any) -> jax.Array:
+    def segment(ends: JointAction) -> jax.Array:
         # Slightly inside, because a loss may be singular on the boundary.
         x = add_scaled(ends[0], 0.1, subtract(center, ends[0]))
         return game.map_numbers(lambda i, own, goal: along(i, x, own, goal), x, ends[1], batch_size=8)
@@ -82,7 +88,7 @@ def _compare(game: Game, key: jax.Array, *, per_group: int) -> GradientCheck:
     return GradientCheck(*jnp.moveaxis(jax.lax.map(segment, ends), -1, 0))
 
 
-def check_gradients(game: Game, key: Any = None, *, samples: int = SAMPLES, check: bool = True) -> GradientCheck:
+def check_gradients(game: Game, key: Key | None = None, *, samples: int = SAMPLES, check: bool = True) -> GradientCheck:
     """Test that w is an unbiased gradient of the expected loss, and raise ValueError if it is not.
 
     Catches a `Reparameterized` sampler that is only partly differentiable, such as x * bernoulli(p(x)), and a
@@ -106,7 +112,7 @@ def _mismatch(found: GradientCheck) -> str:
     )
 
 
-@functools.lru_cache(CACHE_SIZE)
+@cached
 def _may_jump(structure: Any, shapes: tuple[Any, ...]) -> bool:
     found = list[bool]()
     jax.eval_shape(lambda game: found.append(has_switch(game, in_gradient=False)), structure.unflatten(shapes))
@@ -114,29 +120,25 @@ def _may_jump(structure: Any, shapes: tuple[Any, ...]) -> bool:
 
 
 @memoized
-def _default_check(game: Game) -> GradientCheck:
+def _default_check(game: PreparedGame) -> GradientCheck:
     with jax.core.eval_context():
         found: GradientCheck = jax.device_get(_compare(game, keys.fixed_or(None), per_group=SAMPLES // _GROUPS))
     return found
 
 
-def _fails(found: GradientCheck) -> Any:
-    return (abs(found.difference - found.predicted) > found.tolerance).any()
-
-
-def without_jumps(game: Game) -> Game:
+def without_jumps(game: PreparedGame) -> PreparedGame:
     """Run `check_gradients` unasked where the program of a prepared game shows that w might be biased.
 
     A game with traced numbers cannot raise. If it fails, it comes back with a start of NaN, which makes it invalid.
     """
-    if not game.has_data or game.has_distribution(BlackBox):
+    if not game.has_data or not game.has_gradient:
         return game
     leaves, structure = jax.tree.flatten(game)
     if not _may_jump(structure, tuple(map(shape_of, leaves))):
         return game
     if is_traced(leaves):
-        failed = _fails(_compare(jax.lax.stop_gradient(game), keys.fixed_or(None), per_group=_TRACED_PER_GROUP))
+        failed = _compare(jax.lax.stop_gradient(game), keys.fixed_or(None), per_group=_TRACED_PER_GROUP).failed
         return game.unchecked(x0=jax.tree.map(lambda leaf: jnp.where(failed, jnp.nan, leaf), game.x0))
-    if _fails(found := _default_check(game)):
+    if (found := _default_check(game)).failed:
         raise ValueError(_mismatch(found))
     return game

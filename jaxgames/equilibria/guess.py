@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxgames.equilibria.inequality import Inequality, is_negligible
 from jaxgames.equilibria.linearization import Linearization
+from jaxgames.types import JointAction, Numbers
 
 # Up to this size, multiplying by an inverse costs less than a few evaluations of the field.
 _LARGEST_INVERSE = 32
@@ -41,7 +42,9 @@ def _by_inverse(problem: Inequality, start: jax.Array) -> tuple[jax.Array, jax.A
     return x, _solves(local, x, problem.field(x), start) & ~local.concave.any()
 
 
-def _descend(field: Any, project: Any, stiffness: Any, start: Any, is_done: Callable[[_Descent], Any]) -> _Descent:
+def _descend(
+    field: Any, project: Any, stiffness: Numbers, start: JointAction, is_done: Callable[[_Descent], Any]
+) -> _Descent:
     """Projected gradient steps of the Barzilai-Borwein length, at least one."""
 
     def step(now: _Descent) -> _Descent:

@@ -7,20 +7,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgames.problem.game import Game
 from jaxgames.problem.players import is_tuple, size, unvector, vector
+from jaxgames.problem.prepared import PreparedGame
 from jaxgames.tracing.degree import degree
 from jaxgames.tracing.node import Node
 from jaxgames.tracing.traced import Traced, trace
+from jaxgames.types import ByPlayer, Numbers, PyTree
 
 
-def flattened(function: Callable[[Any], Any], like: Any) -> Traced:
+def flattened(function: Callable[[Any], Any], like: PyTree) -> Traced:
     """A function of a pytree, traced as a function of its vector."""
     flat = jax.eval_shape(vector, like)
     return trace(lambda values: vector(function(unvector(values, like))), flat, capture_floats=False)
 
 
-def joint_blocks(game: Game) -> np.ndarray:
+def joint_blocks(game: PreparedGame) -> np.ndarray:
     """A label for each coordinate of the joint action; those that a projection ties together share one."""
     labels, start = [], 0
     for i in range(game.players) if is_tuple(game.x0) else [None]:
@@ -34,7 +35,7 @@ def joint_blocks(game: Game) -> np.ndarray:
     return np.unique(np.concatenate(labels), return_inverse=True)[1]
 
 
-def is_negligible(residual: jax.Array, scale: jax.Array, roundings: float, slack: Any = 0) -> jax.Array:
+def is_negligible(residual: jax.Array, scale: jax.Array, roundings: float, slack: Numbers = 0) -> jax.Array:
     """Whether so many rounding errors explain a residual whose terms are of this size."""
     eps = float(jnp.finfo(residual.dtype).eps)
     return jnp.all(jnp.abs(residual) <= roundings * eps * (scale + eps / 4) + slack)
@@ -50,21 +51,21 @@ class Inequality(Node):
 
     field: Traced
     project: Traced
-    blocks: Any
+    blocks: ByPlayer
     slack: Traced | None
 
     @staticmethod
-    def of(field: Any, project: Any, like: Any, blocks: np.ndarray, slack: Any = None) -> "Inequality":
+    def of(field: Any, project: Any, like: PyTree, blocks: np.ndarray, slack: Numbers = None) -> "Inequality":
         tied = None if len(set(blocks.tolist())) == len(blocks) else blocks.astype(np.int32)
         return Inequality(flattened(field, like), flattened(project, like), tied, slack and flattened(slack, like))
 
     @staticmethod
-    def of_game(game: Game, field: Callable[[Any], Any], slack: Any = None) -> "Inequality":
+    def of_game(game: PreparedGame, field: Callable[[Any], Any], slack: Numbers = None) -> "Inequality":
         return Inequality.of(field, game.project, game.x0, joint_blocks(game), slack)
 
     @property
     def is_affine(self) -> bool:
-        return degree(self.field.graph, self.field.arguments) <= 1
+        return degree(self.field) <= 1
 
     def pooled(self, values: jax.Array) -> jax.Array:
         """Each coordinate gets the largest value of its block."""

@@ -13,6 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxgames.equilibria.inequality import Inequality, is_negligible
 from jaxgames.equilibria.linearization import Linearization, finite_or_zero
+from jaxgames.types import Numbers, PyTree
 
 MOST_STEPS = 500
 # With this much damping a step is short enough to trust even if the residual does not fall.
@@ -97,7 +98,7 @@ def _iterate(problem: Inequality, search: _Search) -> _Search:
 
 
 @jax.custom_jvp
-def find_root(problem: Inequality, start: jax.Array, solved: Any) -> Root:
+def find_root(problem: Inequality, start: jax.Array, solved: Numbers) -> Root:
     """Solve the inequality, unless `start` is known to. Only `x` has a derivative: that of the exact solution."""
     start = problem.project(start)
     no, zero, infinity = jnp.array(False), jnp.int32(0), jnp.array(jnp.inf, start.dtype)
@@ -109,7 +110,7 @@ def find_root(problem: Inequality, start: jax.Array, solved: Any) -> Root:
     ).root
 
 
-def _implicit_derivative(primals: Any, tangents: Any) -> tuple[Root, Root]:
+def _implicit_derivative(primals: PyTree, tangents: PyTree) -> tuple[Root, Root]:
     # lax.custom_root would also differentiate in inputs that do not vary, which discrete draws refuse.
     root = find_root(*primals)
     leaves, structure = jax.tree.flatten(primals[0])

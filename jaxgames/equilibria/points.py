@@ -8,18 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgames.equilibria.curvature import is_minimum
-from jaxgames.equilibria.expectation import GROUPS, SAMPLES, Expectation, standing
+from jaxgames.equilibria.expectation import GROUPS, SAMPLES, Expectation, Group, standing
 from jaxgames.equilibria.gradient_check import without_jumps
 from jaxgames.equilibria.inequality import Inequality, flattened, joint_blocks
 from jaxgames.equilibria.newton import MOST_STEPS, find_root, sampling_error
 from jaxgames.equilibria.switches import has_switch, with_secant_slopes
 from jaxgames.problem import checks, keys
-from jaxgames.problem.distributions import ScoreFunction
 from jaxgames.problem.game import Game
-from jaxgames.problem.inspection import refuse_derivative
 from jaxgames.problem.players import is_tuple, player, size, unvector, vector, with_player
+from jaxgames.problem.prepared import PreparedGame, refuse_derivative
+from jaxgames.tracing.arrays import is_traced
+from jaxgames.tracing.compiling import compiled
 from jaxgames.tracing.node import Node
-from jaxgames.tracing.traced import compiled, is_traced
+from jaxgames.types import Action, JointAction, Key, Numbers, Player, PyTree, Step
 
 # field(x, group): a gradient, over all draws or over one group of them.
 Field = Callable[[Any, Any], Any]
@@ -37,11 +38,11 @@ class Equilibrium(Node):
         exact: whether no expectation had to be sampled.
     """
 
-    x: Any
-    converged: Any
-    residual: Any
-    stderr: Any
-    stationary: Any
+    x: JointAction
+    converged: Numbers
+    residual: Numbers
+    stderr: PyTree
+    stationary: Numbers
     exact: bool
 
 
@@ -49,31 +50,36 @@ class EquilibriumError(RuntimeError):
     """The solver found no point of the kind that was asked for."""
 
 
-def ready(game: Game, purpose: str) -> Game:
+def ready(game: Game, purpose: str) -> PreparedGame:
     """The prepared game, if its expected gradient can be computed."""
     return without_jumps(standing(game, purpose))
 
 
-def player_batch(game: Game) -> int:
+def player_batch(game: PreparedGame) -> int:
     """How many players may each hold their own copy of the joint action at once. A divisor leaves no second batch."""
     return next(n for n in range(max(1, min(game.players, 2**18 // size(game.x0))), 0, -1) if game.players % n == 0)
 
 
 def find_stationary(
-    expectation: Expectation, field: Field, project: Any, start: Any, blocks: np.ndarray, at_minimum: Callable[..., Any]
+    expectation: Expectation,
+    field: Field,
+    project: Any,
+    start: JointAction,
+    blocks: np.ndarray,
+    at_minimum: Callable[..., Any],
 ) -> Equilibrium:
     """Solve x = project(x − field(x)), then ask `at_minimum(x, step sizes, whether the field is affine)`."""
 
-    def by_group(x: Any) -> jax.Array:
+    def by_group(x: JointAction) -> jax.Array:
         return jax.lax.map(lambda group: vector(field(x, group)), jnp.arange(GROUPS, dtype=jnp.int32))
 
-    def jumps(x: Any) -> jax.Array:
+    def jumps(x: JointAction) -> jax.Array:
         # Discrete draws and kinks make the sampled field a staircase, with steps far below its sampling error.
         return 0.2 * by_group(x).std(0) / GROUPS**0.5
 
     problem = Inequality.of(lambda x: field(x, None), project, start, blocks)
     kinked = not expectation.exact and has_switch(expectation.game, in_gradient=True)
-    if kinked or expectation.game.has_distribution(ScoreFunction):
+    if kinked or expectation.game.uses_scores:
         whole = with_secant_slopes(lambda x: field(x, None)) if kinked else lambda x: field(x, None)
         problem = Inequality.of(whole, project, start, blocks, jumps)
     root = find_root(problem, vector(start), False)
@@ -88,28 +94,28 @@ def find_stationary(
     )
 
 
-def is_minimum_of(gradient: Any, project: Any, x: Any, step: Any, quadratic: bool) -> jax.Array:
+def is_minimum_of(gradient: PyTree, project: Any, x: JointAction, step: Step, quadratic: bool) -> jax.Array:
     """`is_minimum` for pytrees."""
     functions = jax.lax.stop_gradient((flattened(gradient, x), flattened(project, x)))
     return is_minimum(*functions, vector(x), vector(step), quadratic)
 
 
 def minimize(
-    expectation: Expectation, gradient: Field, project: Any, start: Any, blocks: np.ndarray, g: Any
+    expectation: Expectation, gradient: Field, project: Any, start: JointAction, blocks: np.ndarray, g: Any
 ) -> Equilibrium:
     """Minimise one function subject to `g(x) <= 0`, if given. The result's `x` is [the minimiser, the multipliers]."""
     dtype = expectation.game.dtype
     g = g or (lambda x: jnp.zeros(0, dtype))
 
-    def field(point: Any, group: Any) -> Any:
+    def field(point: JointAction, group: Group) -> PyTree:
         x, multipliers = point
         values, pull = jax.vjp(g, x)
         return [jax.tree.map(jnp.add, gradient(x, group), pull(multipliers)[0]), -values]
 
-    def at_minimum(point: Any, step: Any, affine: bool) -> jax.Array:
+    def at_minimum(point: JointAction, step: Step, affine: bool) -> jax.Array:
         return is_minimum_of(lambda x: field([x, point[1]], None)[0], project, point[0], step[0], affine)
 
-    def project_both(point: Any) -> Any:
+    def project_both(point: JointAction) -> PyTree:
         return [project(point[0]), jnp.where(point[1] < 0, 0, point[1])]
 
     multipliers = jnp.zeros_like(g(start))
@@ -117,22 +123,22 @@ def minimize(
     return find_stationary(expectation, field, project_both, [start, multipliers], blocks, at_minimum)
 
 
-def equilibrium(game: Game, key: jax.Array, *, target: Any, samples: int) -> Equilibrium:
+def equilibrium(game: PreparedGame, key: jax.Array, *, target: Any, samples: int) -> Equilibrium:
     """Where no player wants to move. `target` says for all players, or for each, whether it takes its data as given."""
     if is_tuple(target) and game.alike:
         game = game.unchecked(unrolled=True)
     expectation = Expectation(game, key, samples)
 
-    def gradient(i: Any, own_x: Any, x: Any, group: Any = None) -> Any:
+    def gradient(i: Player, own_x: JointAction, x: JointAction, group: Group = None) -> Action:
         frozen = (target[i] if is_tuple(target) else target) == "stable_point"
         return expectation.gradient(i, own_x, x if frozen else None, group)
 
-    def field(x: Any, group: Any) -> Any:
+    def field(x: JointAction, group: Group) -> PyTree:
         return game.map_actions(lambda i: gradient(i, x, x, group))
 
-    def at_minimum(x: Any, step: Any, affine: bool) -> jax.Array:
-        def check(i: Any, own: Any, own_step: Any) -> jax.Array:
-            def own_gradient(action: Any) -> Any:
+    def at_minimum(x: JointAction, step: Step, affine: bool) -> jax.Array:
+        def check(i: Player, own: Action, own_step: Action) -> jax.Array:
+            def own_gradient(action: Action) -> Action:
                 return gradient(i, with_player(x, i, action), x)
 
             return is_minimum_of(own_gradient, game.set_of(i).project, own, own_step, affine)
@@ -142,14 +148,14 @@ def equilibrium(game: Game, key: jax.Array, *, target: Any, samples: int) -> Equ
     return find_stationary(expectation, field, game.project, game.x0, joint_blocks(game), at_minimum)
 
 
-def _social_optimum(game: Game, key: jax.Array, *, samples: int) -> Equilibrium:
+def _social_optimum(game: PreparedGame, key: jax.Array, *, samples: int) -> Equilibrium:
     original = game.unconstrained()
     expectation = Expectation(original, key, samples)
     g = game.origin and (lambda x: game.origin.constraint(game.params, x))
     start = game.players_only(game.x0)
     found = minimize(expectation, expectation.total_gradient, original.project, start, joint_blocks(original), g)
 
-    def as_action(point: Any) -> Any:
+    def as_action(point: JointAction) -> JointAction:
         return (*(player(point[0], i) for i in range(original.players)), point[1]) if g else point[0]
 
     return found.replace(x=as_action(found.x), stderr=as_action(found.stderr))
@@ -177,12 +183,14 @@ def checked(found: Equilibrium, what: str, check: bool) -> Equilibrium:
     )
 
 
-def _find(function: Any, what: str, game: Game, key: Any, samples: int, check: bool, **options: Any) -> Equilibrium:
+def _find(
+    function: Any, what: str, game: Game, key: Key | None, samples: int, check: bool, **options: Any
+) -> Equilibrium:
     arguments = ready(game, f"the {what}"), keys.fixed_or(key)
     return checked(compiled(function)(*arguments, samples=checks.count(samples, "samples"), **options), what, check)
 
 
-def nash(game: Game, *, key: Any = None, samples: int = SAMPLES, check: bool = True) -> Equilibrium:
+def nash(game: Game, *, key: Key | None = None, samples: int = SAMPLES, check: bool = True) -> Equilibrium:
     """The joint action at which no player can lower its expected loss alone, searched from `game.x0`.
 
     Works under `jit` and `vmap`, and is differentiable in the game's numbers. Where a loss is not convex in the
@@ -196,11 +204,11 @@ def nash(game: Game, *, key: Any = None, samples: int = SAMPLES, check: bool = T
     return _find(equilibrium, "Nash equilibrium", game, key, samples, check, target="nash")
 
 
-def stable_point(game: Game, *, key: Any = None, samples: int = SAMPLES, check: bool = True) -> Equilibrium:
+def stable_point(game: Game, *, key: Key | None = None, samples: int = SAMPLES, check: bool = True) -> Equilibrium:
     """The x that is a Nash equilibrium of its own static game, where retraining ends. Arguments as in `nash`."""
     return _find(equilibrium, "stable point", game, key, samples, check, target="stable_point")
 
 
-def social_optimum(game: Game, *, key: Any = None, samples: int = SAMPLES, check: bool = True) -> Equilibrium:
+def social_optimum(game: Game, *, key: Key | None = None, samples: int = SAMPLES, check: bool = True) -> Equilibrium:
     """The feasible joint action with the least total expected loss. Arguments as in `nash`."""
     return _find(_social_optimum, "social optimum", game, key, samples, check)

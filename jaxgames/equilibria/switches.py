@@ -5,39 +5,27 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxgames.equilibria.linearization import finite_or_zero
 from jaxgames.problem import keys
-from jaxgames.problem.game import Game
 from jaxgames.problem.players import unvector, vector
-from jaxgames.tracing.graph import Op
-from jaxgames.tracing.traced import is_float, trace
+from jaxgames.problem.prepared import PreparedGame
+from jaxgames.tracing import switches
+from jaxgames.tracing.traced import trace
+from jaxgames.types import JointAction, Player, PyTree
 
-_SWITCHES = frozenset(
-    ["lt", "le", "gt", "ge", "eq", "ne", "sign", "floor", "ceil", "round", "argmax", "argmin", "while"]
-)
 # The half-width of a secant, as a share of 1 + |x|.
 SECANT = 0.03
 
 
-def _is_switch(op: Op) -> bool:
-    if op.name == "convert_element_type":
-        return is_float(op.inputs[0].aval) and not is_float(op.outputs[0].aval)
-    # A comparison with infinity is a guard, not a case of the model.
-    return op.name in _SWITCHES and not any(
-        slot.constant is not None and np.isinf(slot.constant).all() for slot in op.inputs
-    )
-
-
-def has_switch(game: Game, *, in_gradient: bool) -> bool:
+def has_switch(game: PreparedGame, *, in_gradient: bool) -> bool:
     """Whether the noise and the actions together decide a case of some loss (a possible jump), or of its gradient."""
 
-    def drawn(x: Any, elsewhere: Any, key: jax.Array) -> Any:
-        def of_player(i: Any) -> Any:
+    def drawn(x: JointAction, elsewhere: JointAction, key: jax.Array) -> PyTree:
+        def of_player(i: Player) -> PyTree:
             distribution = game.distribution_of(i)
 
-            def loss(y: Any) -> jax.Array:
+            def loss(y: JointAction) -> jax.Array:
                 return game.loss_of(i)(
                     y, distribution.sample(game.params, i, y if distribution.smooth else elsewhere, key)
                 )
@@ -47,16 +35,13 @@ def has_switch(game: Game, *, in_gradient: bool) -> bool:
         return game.map(of_player)
 
     traced = trace(drawn, game.x0, game.x0, keys.key_shape(), capture_floats=False)
-    graph = traced.graph.inlined()
-    graph = graph.between(graph.inputs, graph.outputs)
-    both = graph.dependents(traced.arguments[: len(jax.tree.leaves(game.x0))]) & graph.dependents(graph.inputs[-1:])
-    return any(_is_switch(op) and op.outputs[0] in both for op in graph.ops)
+    return switches.has_switch(traced, slice(len(jax.tree.leaves(game.x0))), slice(-1, None))
 
 
 def with_secant_slopes(field: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """The same values, with the slope of the trend: a sampled field with kinks in the loss is a staircase."""
 
-    def smoothed(x: Any) -> Any:
+    def smoothed(x: JointAction) -> JointAction:
         fixed = jax.lax.stop_gradient(vector(x))
         widths = SECANT * (1 + jnp.abs(fixed))
         moves = jnp.concatenate([0 * widths[None], jnp.diag(widths), -jnp.diag(widths)])

@@ -9,21 +9,22 @@ import numpy as np
 
 import jaxgames as jg
 from jaxgames import checks
+from jaxgames.types import JointAction, Numbers, Params, Player
 
 
-def _loss(params: dict[str, Any], i: Any, x: jax.Array, z: jax.Array) -> jax.Array:
+def _loss(params: Params, i: Player, x: jax.Array, z: jax.Array) -> jax.Array:
     rule = x[i]
     score = z[:-1] @ rule[:-1] + rule[-1]
     return jax.nn.softplus(score) - z[-1] * score + 0.5 * params["regularization"] * rule[:-1] @ rule[:-1]
 
 
-def _moved(params: dict[str, Any], i: Any, x: jax.Array, rows: jax.Array) -> jax.Array:
+def _moved(params: Params, i: Player, x: jax.Array, rows: jax.Array) -> jax.Array:
     """Applicants as university i sees them."""
     shift = jnp.broadcast_to(jnp.sum(jnp.asarray(params["effects"])[i] * x, 0), rows.shape)
     return rows + (rows[..., -1:] * shift if params["only_failing"] else shift)
 
 
-def _applicant(params: dict[str, Any], i: Any, x: jax.Array, key: jax.Array) -> jax.Array:
+def _applicant(params: Params, i: Player, x: jax.Array, key: jax.Array) -> jax.Array:
     return _moved(params, i, x, jnp.asarray(params["rows"])[jax.random.randint(key, (), 0, len(params["rows"]))])
 
 
@@ -34,7 +35,7 @@ def _generated(applicants: int, features: int) -> tuple[np.ndarray, np.ndarray, 
     return values, labels.astype(float), tuple(f"feature {k}" for k in range(features))
 
 
-def _positions(manipulable: Sequence[Any] | None, names: tuple[str, ...]) -> list[int]:
+def _positions(manipulable: Sequence[JointAction] | None, names: tuple[str, ...]) -> list[int]:
     if manipulable is None:
         return list(range(len(names)))
     checks.instance(
@@ -50,7 +51,7 @@ def admissions(
     data: Any = None,
     *,
     universities: int = 2,
-    strength: Any = 0.5,
+    strength: Numbers = 0.5,
     rival_strength: float = 0.25,
     manipulable: Sequence[int | str] | None = None,
     only_failing: bool = False,
@@ -95,7 +96,7 @@ def admissions(
     return jg.Game(_loss, pool, x0=np.zeros((count, len(names) + 1)), params=params)
 
 
-def accuracy(game: jg.Game, x: Any) -> jax.Array:
+def accuracy(game: jg.Game, x: JointAction) -> jax.Array:
     """The share of applicants that each university of an `admissions` game classifies rightly, once they have moved."""
     x = jnp.asarray(game.as_action(x.x if isinstance(x, jg.Equilibrium) else x, "x"))
     rows = jnp.stack([_moved(game.params, i, x, game.params["rows"]) for i in range(game.players)])

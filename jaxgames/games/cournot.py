@@ -1,19 +1,18 @@
 """Cournot competition with uncertain demand."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
 import jaxgames as jg
 from jaxgames import checks
+from jaxgames.types import Numbers, Params, Player
 
 
-def _loss(params: dict[str, Any], i: Any, x: jax.Array, z: jax.Array) -> jax.Array:
+def _loss(params: Params, i: Player, x: jax.Array, z: jax.Array) -> jax.Array:
     return (params["cost"][i] - z + 0.5 * params["congestion"] * x[i]) * x[i]
 
 
-def _price(params: dict[str, Any], i: Any, x: jax.Array, key: jax.Array) -> jax.Array:
+def _price(params: Params, i: Player, x: jax.Array, key: jax.Array) -> jax.Array:
     return params["intercept"] - params["slope"] * x.sum() + params["noise"] * jax.random.normal(key, dtype=x.dtype)
 
 
@@ -22,10 +21,10 @@ def cournot(
     *,
     intercept: float = 100.0,
     slope: float = 1.0,
-    cost: Any = 10.0,
+    cost: Numbers = 10.0,
     congestion: float = 1.0,
     noise: float = 10.0,
-    capacity: Any = np.inf,
+    capacity: Numbers = np.inf,
 ) -> jg.Game:
     """Firm i makes 0 ≤ q_i ≤ capacity, at loss (cost_i − z) q_i + congestion · q_i² / 2.
 

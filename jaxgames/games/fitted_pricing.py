@@ -6,11 +6,12 @@ import jax
 import numpy as np
 
 import jaxgames as jg
+from jaxgames.types import ByPlayer, Numbers, Player
 
 REFITS, LEVEL = 1000, 0.95
 
 
-def _loss(cost: jax.Array, i: Any, x: jax.Array, z: jax.Array) -> jax.Array:
+def _loss(cost: jax.Array, i: Player, x: jax.Array, z: jax.Array) -> jax.Array:
     return (cost - x[i]) @ z
 
 
@@ -25,7 +26,7 @@ def equilibrium_prices(log: Any, cost: float, structure: str, seed: int) -> tupl
             "so there is no best price"
         )
 
-    def prices(intercept: Any, effects: Any, check: bool = False) -> Any:
+    def prices(intercept: Numbers, effects: ByPlayer, check: bool = False) -> Any:
         market = jg.LocationFamily(jg.Normal(intercept, 0), effects)
         game = jg.Game(_loss, market, x0=log.prices.mean(0), feasible=jg.sets.Box(0, np.inf), params=cost)
         return jg.nash(game, check=check)

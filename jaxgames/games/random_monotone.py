@@ -1,16 +1,15 @@
 """Random affine games with chosen constants and a known equilibrium."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import jaxgames as jg
 from jaxgames import checks
+from jaxgames.types import Params, Player
 
 
-def _loss(params: dict[str, Any], i: Any, x: jax.Array, z: jax.Array) -> jax.Array:
+def _loss(params: Params, i: Player, x: jax.Array, z: jax.Array) -> jax.Array:
     own = x[i]
     return own @ (0.5 * params["curvature"][i] @ own + jnp.einsum("jab,jb->a", params["coupling"][i], x) + z)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 import jaxgames as jg
 from jaxgames import checks
+from jaxgames.types import Action, JointAction, Numbers, Params, Player, PyTree
 
 COMPANIES = ("Lyft", "Uber")
 # Rides a day at a price of 10 in late 2018: the mean and standard deviation for Lyft, then for Uber.
@@ -26,13 +27,13 @@ BOSTON = {
 BOSTON_PRICE = 10
 
 
-def _loss(params: dict[str, Any], i: Any, x: jax.Array, z: jax.Array) -> jax.Array:
+def _loss(params: Params, i: Player, x: jax.Array, z: jax.Array) -> jax.Array:
     own = x[i]
     counted = own + params["price"] if params["whole_fare"] else own
     return -0.5 * z @ counted + 0.5 * params["regularization"][i] * own @ own
 
 
-def _demand(data: Any, price: Any) -> tuple[Any, Any, tuple[str, ...], tuple[str, ...]]:
+def _demand(data: Any, price: Numbers) -> tuple[Any, Any, tuple[str, ...], tuple[str, ...]]:
     """The base distribution, its mean, and the names of the companies and locations."""
     if data is None:
         expected = f"{BOSTON_PRICE}, the price of the built-in demand, unless data is given"
@@ -58,12 +59,12 @@ def _demand(data: Any, price: Any) -> tuple[Any, Any, tuple[str, ...], tuple[str
     return jg.Empirical(days), days.mean(1), companies, locations
 
 
-def _effects(own: Any, cross: Any, mean: Any, price: Any) -> Any:
+def _effects(own: Action, cross: Numbers, mean: PyTree, price: Numbers) -> Any:
     """Elasticities as slopes of demand: (N, N, L) if prices act only locally, else (N, N, L, L)."""
     (companies, locations), xp = mean.shape, checks.numpy_for(own, cross, mean, price)
     dense = own.ndim > 1 or cross.ndim > 1
 
-    def blocks(elasticity: Any, name: str) -> Any:
+    def blocks(elasticity: Numbers, name: str) -> Any:
         shapes = (), (locations,), (locations, locations), (companies, locations, locations)
         if elasticity.shape not in shapes:
             raise ValueError(
@@ -85,10 +86,10 @@ def rideshare(
     data: Any = None,
     *,
     price: float = 10,
-    regularization: Any = 1.0,
-    own_elasticity: Any = -1.5,
-    cross_elasticity: Any = 0.75,
-    limit: Any = 10.0,
+    regularization: Numbers = 1.0,
+    own_elasticity: Numbers = -1.5,
+    cross_elasticity: Numbers = 0.75,
+    limit: Numbers = 10.0,
     whole_fare: bool = False,
     shared: bool = False,
 ) -> jg.Game:
@@ -129,7 +130,7 @@ def rideshare(
     return jg.Game(_loss, demand, x0=np.zeros(mean.shape), feasible=jg.sets.Box(-limit, limit), params=params)
 
 
-def revenue_change(game: jg.Game, x: Any) -> Any:
+def revenue_change(game: jg.Game, x: JointAction) -> Numbers:
     """(price + x)·E[z] − price·μ: the change in a `rideshare` game's daily revenue, by company and location."""
     if not isinstance(getattr(game, "params", None), dict) or "mean_demand" not in game.params:
         raise TypeError(f"game must come from jg.games.rideshare, got {checks.describe(game)}")

@@ -1,21 +1,20 @@
 """Forecasters whose forecasts move the outcomes."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import jaxgames as jg
 from jaxgames import checks
+from jaxgames.types import Observation, Params, Player
 
 
-def _loss(params: dict[str, Any], i: Any, x: jax.Array, z: Any) -> jax.Array:
+def _loss(params: Params, i: Player, x: jax.Array, z: Observation) -> jax.Array:
     features, outcomes = z
     return 0.5 * jnp.sum((outcomes - x[i] @ features) ** 2) + 0.5 * params["regularization"] * x[i] @ x[i]
 
 
-def _sample(params: dict[str, Any], i: Any, x: jax.Array, key: jax.Array) -> Any:
+def _sample(params: Params, i: Player, x: jax.Array, key: jax.Array) -> Observation:
     effects = params["effects"][i]
     draws = jax.random.normal(key, (x.shape[1] + 1, effects.shape[1]), x.dtype)
     features = params["feature_mean"] + draws[:-1]

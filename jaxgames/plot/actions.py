@@ -14,14 +14,15 @@ from jaxgames.plot import style
 from jaxgames.problem import checks, keys
 from jaxgames.problem.game import Game
 from jaxgames.problem.players import size, unvector, vector
+from jaxgames.problem.prepared import PreparedGame
 from jaxgames.results.run import Run
-from jaxgames.tracing.traced import compiled
+from jaxgames.tracing.compiling import compiled
 
 _ARROWS = 21
 
 
 @compiled
-def _field(game: Game, points: Any) -> jax.Array:
+def _field(game: PreparedGame, points: Any) -> jax.Array:
     expectation = Expectation(game, keys.fixed_or(None), 1024)
 
     def at(point: jax.Array) -> jax.Array:

@@ -8,13 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgames.tracing.traced import is_float, is_traced
-
-# True, or a traced boolean where the value could not be checked yet.
-Validity = Any
+from jaxgames.tracing.arrays import is_float, is_traced
+from jaxgames.types import Numbers, PyTree, Validity
 
 
-def describe(value: Any) -> str:
+def describe(value: Numbers) -> str:
     if isinstance(value, (np.ndarray, np.generic, jax.Array, jax.ShapeDtypeStruct)):
         if isinstance(value, jax.ShapeDtypeStruct) or is_traced(value) or value.size > 6:
             return f"an array of shape {value.shape}"
@@ -23,21 +21,21 @@ def describe(value: Any) -> str:
     return text if len(text) <= 60 else f"a value of type {type(value).__name__}"
 
 
-def shapes(tree: Any) -> Any:
+def shapes(tree: PyTree) -> PyTree:
     return jax.tree.map(np.shape, tree)
 
 
-def same_shapes(a: Any, b: Any) -> bool:
+def same_shapes(a: PyTree, b: PyTree) -> bool:
     (mine, my_structure), (theirs, their_structure) = jax.tree.flatten(a), jax.tree.flatten(b)
     return my_structure == their_structure and list(map(np.shape, mine)) == list(map(np.shape, theirs))
 
 
-def numpy_for(*values: Any) -> Any:
+def numpy_for(*values: PyTree) -> Any:
     """NumPy where the values are concrete, so that a check can raise even inside the user's `jit`."""
     return jnp if is_traced(*values) else np
 
 
-def require(holds: Any, name: str, expected: str, got: Any) -> Validity:
+def require(holds: Numbers, name: str, expected: str, got: Numbers) -> Validity:
     """Raise if `holds` is concretely false. If it is traced, return it for the run's status."""
     if holds is np.True_:
         return True
@@ -51,18 +49,18 @@ def require(holds: Any, name: str, expected: str, got: Any) -> Validity:
     return True
 
 
-def finite(value: Any, name: str) -> Validity:
+def finite(value: Numbers, name: str) -> Validity:
     return require(numpy_for(value).isfinite(value), name, "finite", value)
 
 
-def positive(value: Any, name: str, *, or_zero: bool = False) -> Validity:
+def positive(value: Numbers, name: str, *, or_zero: bool = False) -> Validity:
     # NumPy compares scalars ten times faster than arrays without axes.
     value = value if is_traced(value) else np.asarray(value)[()]
     holds = (value < np.inf) & (value >= 0 if or_zero else value > 0)
     return require(holds, name, "finite and not negative" if or_zero else "finite and positive", value)
 
 
-def floats(value: Any, name: str) -> Any:
+def floats(value: Numbers, name: str) -> Numbers:
     """`value` as a floating array: NumPy unless it is traced."""
     try:
         array = numpy_for(value).asarray(value)
@@ -75,14 +73,14 @@ def floats(value: Any, name: str) -> Any:
     return array.astype(float)
 
 
-def scalar(value: Any, name: str) -> Any:
+def scalar(value: Numbers, name: str) -> Numbers:
     array = floats(value, name)
     if array.ndim:
         raise ValueError(f"{name} must be one number, got an array of shape {array.shape}")
     return array
 
 
-def each(value: Any, name: str, players: int) -> Any:
+def each(value: Numbers, name: str, players: int) -> Numbers:
     """One number for each player, from one for all or one each."""
     array = floats(value, name)
     if array.shape not in ((), (players,)):
@@ -90,7 +88,7 @@ def each(value: Any, name: str, players: int) -> Any:
     return numpy_for(array).broadcast_to(array, (players,))
 
 
-def count(value: Any, name: str, minimum: int = 1) -> int:
+def count(value: Numbers, name: str, minimum: int = 1) -> int:
     """A whole number; 1e4 is one."""
     if is_traced(value):
         raise TypeError(f"{name} sets the shape of the work, so it must be a Python int, got a traced value")
@@ -102,16 +100,16 @@ def count(value: Any, name: str, minimum: int = 1) -> int:
     return int(float(number))
 
 
-def one_of(value: Any, name: str, options: Collection[str]) -> None:
+def one_of(value: Numbers, name: str, options: Collection[str]) -> None:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {describe(value)}")
 
 
-def instance(value: Any, name: str, kind: Any, expected: str) -> None:
+def instance(value: Numbers, name: str, kind: Any, expected: str) -> None:
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be {expected}, got {describe(value)}")
 
 
-def function(value: Any, name: str, signature: str) -> None:
+def function(value: Numbers, name: str, signature: str) -> None:
     if not callable(value):
         raise TypeError(f"{name} must be a function {signature}, got {describe(value)}")

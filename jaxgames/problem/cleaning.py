@@ -1,16 +1,19 @@
 """Users' starts, actions and parameters, in whatever form they come, as arrays."""
 
-from typing import Any
+import dataclasses
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
 
 from jaxgames.problem import checks
 from jaxgames.problem.players import entries, is_tuple, size
-from jaxgames.tracing.traced import is_float
+from jaxgames.tracing.arrays import is_float, shape_of
+from jaxgames.tracing.user_code import TOO_LARGE, overflowing
+from jaxgames.types import JointAction, Numbers, Params, PyTree
 
 
-def clean_like(value: Any, like: Any, name: str, like_name: str) -> Any:
+def clean_like(value: PyTree, like: PyTree, name: str, like_name: str) -> PyTree:
     structure = jax.tree.structure(like)
     try:
         given = structure.flatten_up_to(tuple(value) if is_tuple(like) and type(value) is not dict else value)
@@ -26,13 +29,13 @@ def clean_like(value: Any, like: Any, name: str, like_name: str) -> Any:
     return structure.unflatten([leaf.astype(want.dtype) for leaf, want in zip(leaves, expected, strict=True)])
 
 
-def clean_parameter(leaf: Any) -> Any:
+def clean_parameter(leaf: Numbers) -> Any:
     if isinstance(leaf, (np.integer, np.bool_)):
         return leaf.item()
     return np.asarray(leaf) if hasattr(leaf, "__array__") and not isinstance(leaf, jax.Array) else leaf
 
 
-def clean_start(x0: Any) -> Any:
+def clean_start(x0: JointAction) -> JointAction:
     def is_number_list(part: Any) -> bool:
         return type(part) is list and all(np.ndim(leaf) == 0 for leaf in jax.tree.leaves(part))
 
@@ -54,3 +57,47 @@ def clean_start(x0: Any) -> Any:
             f"got shape {checks.shapes(x0)}"
         )
     return x0
+
+
+def cast_leaf(leaf: Numbers, dtype: np.dtype) -> Numbers:
+    if not is_float(leaf):
+        return np.array(leaf, shape_of(leaf).dtype) if isinstance(leaf, np.ndarray) else leaf
+    if type(leaf) is not np.ndarray and isinstance(leaf, jax.Array):
+        return leaf if leaf.dtype == dtype and not leaf.weak_type else leaf.astype(dtype)
+    return np.array(leaf, dtype)
+
+
+def cast(tree: PyTree, dtype: np.dtype) -> PyTree:
+    """Floats in the precision of the game, and NumPy arrays as copies, which the user cannot change afterwards.
+
+    Python floats become arrays, so that both compile alike.
+    """
+    return jax.tree.map(lambda leaf: cast_leaf(leaf, dtype), tree)
+
+
+@dataclasses.dataclass(frozen=True)
+class _TooLarge:
+    """Stands for an array of `params` that JAX cannot hold. Carrying one along is harmless, and using it raises."""
+
+    message: str
+
+    def _refuse(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise ValueError(self.message)
+
+    __array__ = __jax_array__ = __getitem__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __matmul__ = __pow__ = _refuse
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rmatmul__ = astype = mean = sum = _refuse
+
+
+def without_wrapping(params: Params) -> Params:
+    """`params`, in which no integer will be wrapped around to fit 32 bits."""
+    if not any(isinstance(leaf, np.ndarray) and overflowing(leaf).size for leaf in jax.tree.leaves(params)):
+        return params
+
+    def checked(path: PyTree, leaf: object) -> object:
+        if not isinstance(leaf, np.ndarray) or not (large := overflowing(leaf)).size:
+            return leaf
+        cause = TOO_LARGE.format(value=large[0], dtype=shape_of(leaf).dtype)
+        return _TooLarge(f"params{jax.tree_util.keystr(path)} {cause}")
+
+    return jax.tree.map_with_path(checked, params)

@@ -8,29 +8,31 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgames.problem import checks
-from jaxgames.problem.distributions import BlackBox, Reparameterized, ScoreFunction
+from jaxgames.problem.distributions import Distribution, PlayerFunction, Reparameterized
 from jaxgames.problem.game import Game, Origin
 from jaxgames.problem.players import is_tuple, player, setting, stack, vector
 from jaxgames.problem.sets import Box
+from jaxgames.types import JointAction, Observation, Params, Player, Step
 
 
-def static_game(game: Game, y: Any) -> Game:
+def static_game(game: Game, y: JointAction) -> Game:
     """The game G(y), in which the data stays distributed as at the joint action `y` whatever is played."""
     checks.instance(game, "game", Game, "a jg.Game")
+    game = game.as_written()
     y = game.as_action(y, "y")
 
-    def frozen(distribution: Any) -> Any:
+    def frozen(distribution: Distribution | None) -> Distribution | None:
         if distribution is None:
             return None
 
-        def sample(params: Any, i: Any, x: Any, key: jax.Array) -> Any:
+        def sample(params: Params, i: Player, x: JointAction, key: jax.Array) -> Observation:
             return distribution.sample(params, i, jax.tree.map(jnp.asarray, y), key)
 
         return Reparameterized(sample, shared=distribution.shared)
 
     each = tuple(frozen(setting(game.distribution, i)) for i in game.distinct_players)
     origin = game.origin and game.origin.replace(game=static_game(game.unconstrained(), game.players_only(y)))
-    return game.unchecked(distribution=each[0] if game.alike else each, observation_shapes=None, origin=origin)
+    return game.unchecked(distribution=each[0] if game.alike else each, origin=origin)
 
 
 def with_shared_constraints(game: Game, g: Callable[[Any, Any], Any]) -> Game:
@@ -44,29 +46,27 @@ def with_shared_constraints(game: Game, g: Callable[[Any, Any], Any]) -> Game:
     checks.function(g, "g", "(params, x) -> array")
     if game.origin is not None:
         raise ValueError("game already has shared constraints; give them all to one call, as one array from g")
+    game = game.as_written()
     players, stacked = game.players, not is_tuple(game.x0)
 
-    def actions(x: Any) -> Any:
+    def actions(x: JointAction) -> JointAction:
         return stack(x[:players]) if stacked else x[:players]
 
-    def constraint(params: Any, x: Any) -> jax.Array:
+    def constraint(params: Params, x: JointAction) -> jax.Array:
         return vector(g(params, x))
 
-    def loss(params: Any, i: int, x: Any, z: Any) -> jax.Array:
+    def loss(params: Params, i: int, x: JointAction, z: Observation) -> jax.Array:
         price = x[players] @ constraint(params, actions(x)).astype(game.dtype)
         return -price if i == players else setting(game.loss, i)(params, i, actions(x), z) + price
 
-    def adapted(function: Callable[..., Any]) -> Callable[..., Any]:
+    def adapted(function: PlayerFunction, name: str) -> PlayerFunction:
         return lambda params, i, x, last: function(params, i, actions(x), last)
 
-    def distribution_of(i: int) -> Any:
+    def distribution_of(i: int) -> Distribution | None:
         given = setting(game.distribution, i)
-        if isinstance(given, ScoreFunction):
-            return ScoreFunction(adapted(given.sample), adapted(given.log_prob), shared=given.shared)
-        kind = BlackBox if isinstance(given, BlackBox) else Reparameterized
-        return given and kind(adapted(given.sample), shared=given.shared)
+        return given and given.with_functions(adapted)
 
-    def dynamics(params: Any, deployed: Any, step: Any, key: jax.Array) -> Any:
+    def dynamics(params: Params, deployed: JointAction, step: Step, key: jax.Array) -> Params:
         return game.dynamics(params, actions(deployed), step, key)
 
     multipliers = np.zeros(jax.eval_shape(lambda x: constraint(game.params, x), game.x0).shape, game.dtype)

@@ -2,34 +2,36 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxgames.problem import checks
-from jaxgames.problem.checks import Validity
 from jaxgames.problem.players import row
+from jaxgames.tracing.arrays import is_float
 from jaxgames.tracing.node import Node
-from jaxgames.tracing.traced import is_float
+from jaxgames.types import JointAction, Key, Numbers, Observation, Params, Player, PyTree, Shapes, Validity
 
-Loss = Callable[[Any, Any], jax.Array]
-Objective = Callable[[Any], jax.Array]
+Loss = Callable[[JointAction, Observation], jax.Array]
+Objective = Callable[[JointAction], jax.Array]
+PlayerFunction = Callable[[Params, Player, JointAction, PyTree], PyTree]
 SAMPLE_SIGNATURE = "(params, i, x, key) -> observation"
 
 
 class Draw(NamedTuple):
     """Player `i` saw `z` when `x` was deployed. `key` is None for data that came from outside."""
 
-    params: Any
-    i: Any
-    x: Any
-    z: Any
-    key: Any
-    baseline: Any
+    params: Params
+    i: Player
+    x: JointAction
+    z: Observation
+    key: Key | None
+    baseline: Numbers
 
 
-def batch_mean(function: Callable[..., jax.Array], *batches: Any) -> jax.Array:
+def batch_mean(function: Callable[..., jax.Array], *batches: PyTree) -> jax.Array:
     """The mean of `function` over the first axis of its arguments."""
     leaves = jax.tree.leaves(batches)
     if not leaves or len(leaves[0]) == 1:
@@ -43,82 +45,109 @@ def updated_baseline(baseline: jax.Array, loss: jax.Array, step: jax.Array) -> j
 
 
 class Distribution(Node):
-    """Players draw independently, unless `shared` gives them all one key."""
+    """Subclass this, declare the numbers as annotated fields, and write `sample(self, params, i, x, key)`.
+
+    By default w comes from autodiff through `sample`. For draws that are not differentiable in `x`, also write
+    `log_prob(self, params, i, x, z)`, or set `differentiable = False` if you can only draw.
+
+    Attributes:
+        shared: whether all players get one key. Otherwise they draw independently.
+    """
 
     shared: bool = dataclasses.field(default=False, kw_only=True)
-    # Whether autodiff may pass through a draw.
-    smooth: ClassVar[bool] = True
+    differentiable: ClassVar[bool] = True
 
     if TYPE_CHECKING:
 
         @property
-        def sample(self) -> Callable[..., Any]: ...
+        def sample(self) -> PlayerFunction: ...
+        @property
+        def log_prob(self) -> PlayerFunction | None: ...
+    else:
+        log_prob = None
+
+    @property
+    def smooth(self) -> bool:
+        """Whether autodiff may pass through a draw."""
+        return self.differentiable and self.log_prob is None
+
+    @property
+    def has_gradient(self) -> bool:
+        return self.differentiable or self.log_prob is not None
+
+    @property
+    def lists_players(self) -> bool:
+        """Whether `i` must be a Python int, because each player has an entry of its own."""
+        return False
+
+    def observation_shape(self, i: int, dtype: np.dtype) -> Shapes:
+        """The shapes of one draw, if the library's own code says all about it. Otherwise None, and it is traced."""
+        return None
+
+    def with_functions(self, change: Callable[[PlayerFunction, str], PlayerFunction]) -> "Distribution":
+        """A distribution of the same kind, made of `change(function, its name)` for `sample` and any `log_prob`."""
+        sample = change(self.sample, "sample")
+        if self.log_prob is not None:
+            return ScoreFunction(sample, change(self.log_prob, "log_prob"), shared=self.shared)
+        return (Reparameterized if self.differentiable else BlackBox)(sample, shared=self.shared)
 
     def objective(self, loss: Loss, draw: Draw) -> Objective:
         """A function of the joint action whose gradient in player i's action, at `draw.x`, is w_i."""
-        raise NotImplementedError
+        if (log_prob := self.log_prob) is not None:
+            advantage = loss(draw.x, draw.z) - draw.baseline
+            return lambda y: loss(y, draw.z) + advantage * log_prob(draw.params, draw.i, y, draw.z)
+        if draw.key is not None:
+            return lambda y: loss(y, self.sample(draw.params, draw.i, y, draw.key))
+
+        # The noise behind outside data is unknown; where it is additive, any key gives the same shift.
+        def shifted(y: JointAction) -> Observation:
+            there, here = (self.sample(draw.params, draw.i, at, jax.random.key(0)) for at in (y, draw.x))
+            return jax.tree.map(lambda z, a, b: z + (a - b) if is_float(z) else z, draw.z, there, here)
+
+        return lambda y: loss(y, shifted(y))
 
     def check(self) -> Validity:
+        """Raise for a bad concrete number, and return whether the traced ones are good."""
         return True
 
-    def check_fits(self, x0: Any) -> None:
-        """Raise if the distribution's arrays do not fit this joint action."""
+    def check_fits(self, x0: JointAction) -> None:
+        """Raise if the distribution does not fit this joint action."""
+        checks.function(getattr(self, "sample", None), f"{type(self).__name__}'s sample", SAMPLE_SIGNATURE)
 
 
 class NoData(Distribution):
-    def sample(self, params: Any, i: Any, x: Any, key: Any) -> None:
+    def sample(self, params: Params, i: Player, x: JointAction, key: Key) -> None:
         return None
 
     def objective(self, loss: Loss, draw: Draw) -> Objective:
         return lambda y: loss(y, draw.z)
 
 
-class Sampler(Distribution):
-    """A distribution given by the user's function."""
-
-    sample: Callable[..., Any]
+class _FromFunction(Distribution):
+    sample: PlayerFunction
 
     def __post_init__(self) -> None:
         checks.function(self.sample, f"{type(self).__name__}'s sample", SAMPLE_SIGNATURE)
 
 
-class Reparameterized(Sampler):
+class Reparameterized(_FromFunction):
     """`sample(params, i, x, key)` draws player i's observation and is differentiable in `x`."""
 
-    def objective(self, loss: Loss, draw: Draw) -> Objective:
-        def sample(y: Any, key: jax.Array) -> Any:
-            return self.sample(draw.params, draw.i, y, key)
 
-        if draw.key is not None:
-            return lambda y: loss(y, sample(y, draw.key))
-
-        # The noise behind outside data is unknown; where it is additive, any key gives the same shift.
-        def shifted(y: Any) -> Any:
-            there, here = (sample(at, jax.random.key(0)) for at in (y, draw.x))
-            return jax.tree.map(lambda z, a, b: z + (a - b) if is_float(z) else z, draw.z, there, here)
-
-        return lambda y: loss(y, shifted(y))
-
-
-class ScoreFunction(Sampler):
+class ScoreFunction(_FromFunction):
     """Discrete or otherwise non-differentiable draws, with their log density `log_prob(params, i, x, z)`.
 
     w_i = ∇ℓ_i + (ℓ_i − b) ∇ log p_i, where the baseline b is a running mean of the player's earlier losses.
     """
 
-    log_prob: Callable[..., Any]
-    smooth: ClassVar[bool] = False
+    log_prob: PlayerFunction
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.function(self.log_prob, "ScoreFunction's log_prob", "(params, i, x, z) -> scalar")
 
-    def objective(self, loss: Loss, draw: Draw) -> Objective:
-        advantage = loss(draw.x, draw.z) - draw.baseline
-        return lambda y: loss(y, draw.z) + advantage * self.log_prob(draw.params, draw.i, y, draw.z)
 
-
-class BlackBox(Sampler):
+class BlackBox(_FromFunction):
     """Draws only: `sample(params, i, x, key)`. For the methods that need no derivative of the distribution."""
 
-    smooth: ClassVar[bool] = False
+    differentiable: ClassVar[bool] = False

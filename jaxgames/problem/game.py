@@ -1,41 +1,37 @@
-"""The game, and the operations over its players that algorithms are written with."""
+"""The game as the user wrote it, and the operations over its players that methods are written with."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgames.problem import checks, keys
-from jaxgames.problem.checks import Validity
+from jaxgames.problem import checks
 from jaxgames.problem.cleaning import clean_like, clean_parameter, clean_start
-from jaxgames.problem.distributions import Distribution, NoData, batch_mean
-from jaxgames.problem.location import LocationFamily
+from jaxgames.problem.distributions import Distribution, Loss, NoData
 from jaxgames.problem.players import (
     PerPlayer,
     check_player_count,
     count_players,
     entries,
     is_tuple,
-    player,
     row,
     setting,
     stack,
-    with_player,
 )
 from jaxgames.problem.sets import Everywhere, Set
+from jaxgames.tracing.arrays import is_float, shape_of
 from jaxgames.tracing.node import Node, dynamic_leaves
-from jaxgames.tracing.rows import gradient_row
-from jaxgames.tracing.traced import is_float, shape_of
+from jaxgames.types import ByPlayer, JointAction, Params, Player, PyTree, Shapes, Validity
 
 
 class Origin(Node):
     """What `with_shared_constraints` was given. The game's `params` are those of the game that holds this."""
 
     game: "Game"
-    constraint: Callable[[Any, Any], jax.Array]
+    constraint: Callable[[Params, JointAction], jax.Array]
 
 
 class Game(Node):
@@ -57,18 +53,12 @@ class Game(Node):
     loss: Any
     distribution: Any = None
     _: dataclasses.KW_ONLY
-    x0: Any
+    x0: JointAction
     feasible: Any = None
-    params: Any = None
+    params: Params = None
     dynamics: Any = None
     # Set by `with_shared_constraints`.
     origin: Any = dataclasses.field(default=None, repr=False, init=False)
-    # Set by `prepare`: the shapes of one observation of each distinct player.
-    observation_shapes: Any = dataclasses.field(default=None, repr=False, init=False)
-    # Set by `prepare` when alike players' functions need `i` as a Python int.
-    unrolled: Any = dataclasses.field(default=None, repr=False, init=False)
-    # The players that the algorithm moves, when it does not move all.
-    controlled: Any = dataclasses.field(default=None, repr=False, init=False)
 
     def __post_init__(self) -> None:
         self._set(**{name: getattr(self, name) for name in self._names})
@@ -80,11 +70,12 @@ class Game(Node):
         if self.dynamics is not None:
             checks.function(self.dynamics, "dynamics", "(params, deployed, step, key) -> params")
         for distribution in filter(None, entries(self.distribution)):
-            expected = "None or a jg.Reparameterized, LocationFamily, ScoreFunction or BlackBox"
+            expected = "None or a jg.Reparameterized, LocationFamily, ScoreFunction, BlackBox or other Distribution"
             checks.instance(distribution, "distribution", Distribution, expected)
             distribution.check_fits(self.x0)
         for i in self.distinct_players:
-            checks.instance(self.set_of(i), "feasible", Set, "None or a set from jg.sets, such as Box(0, 1)")
+            expected = "None or a set from jg.sets, such as Box(0, 1)"
+            checks.instance(setting(self.feasible, i), "feasible", (Set, type(None)), expected)
             self.set_of(i).check_fits(self.action_shape(i))
         self.check()
 
@@ -92,11 +83,15 @@ class Game(Node):
         """A copy with some of the constructor's arguments changed."""
         if self.origin is not None and changes.keys() & {"loss", "distribution", "feasible"}:
             raise ValueError("replace the loss, distribution or feasible set before with_shared_constraints, not after")
-        return Node.replace(self, **{"observation_shapes": None} | changes)
+        return Node.replace(self.as_written(), **changes)
+
+    def as_written(self) -> "Game":
+        """The game without what `prepare` adds to it."""
+        return self
 
     def check(self) -> Validity:
         """Raise for a bad concrete value, and return whether the traced ones are good."""
-        valid = True
+        valid: Validity = True
         for leaf in jax.tree.leaves(self.x0):
             valid &= checks.finite(leaf, "x0")
         for leaf in filter(is_float, dynamic_leaves(self.params)):
@@ -116,111 +111,100 @@ class Game(Node):
     @property
     def alike(self) -> bool:
         """Whether values per player are stacked on a first axis; otherwise they are a tuple."""
-        if isinstance(self.distribution, LocationFamily) and self.distribution.lists_players:
+        if getattr(self.distribution, "lists_players", False):
             return False
         return not any(map(is_tuple, (self.x0, self.loss, self.distribution, self.feasible)))
 
     @property
     def distinct_players(self) -> range:
-        return range(1 if self.alike and not self.unrolled else self.players)
+        """The players that need a trace of their own."""
+        return range(1 if self.shares_trace else self.players)
+
+    @property
+    def shares_trace(self) -> bool:
+        """Whether one trace, with a traced index, serves all players."""
+        return self.alike
 
     @property
     def has_data(self) -> bool:
-        return bool(jax.tree.leaves(self.observation_shapes)) or any(entries(self.distribution))
+        return any(entries(self.distribution))
 
-    def has_distribution(self, kind: Any) -> bool:
-        return any(isinstance(distribution, kind) for distribution in entries(self.distribution))
+    @property
+    def distributions(self) -> list[Distribution]:
+        return list(filter(None, entries(self.distribution)))
 
-    def distribution_of(self, i: Any) -> Distribution:
+    @property
+    def has_gradient(self) -> bool:
+        """Whether w exists, which it does not for a distribution that can only be drawn from."""
+        return all(distribution.has_gradient for distribution in self.distributions)
+
+    @property
+    def uses_scores(self) -> bool:
+        return any(distribution.log_prob is not None for distribution in self.distributions)
+
+    def distribution_of(self, i: Player) -> Distribution:
         return setting(self.distribution, i) or NoData()
 
-    def set_of(self, i: Any) -> Set:
+    def set_of(self, i: Player) -> Set:
         feasible = setting(self.feasible, i)
-        return Everywhere() if feasible is None else feasible
+        return Everywhere() if feasible is None else feasible.of_player(i)
 
-    def action_shape(self, i: Any) -> Any:
+    def action_shape(self, i: Player) -> Shapes:
         if is_tuple(self.x0):
             return jax.tree.map(shape_of, self.x0[i])
         return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), self.x0)
 
-    def observation_shape(self, i: Any) -> Any:
-        return self.observation_shapes[i if len(self.observation_shapes) > 1 else 0]
-
-    def loss_of(self, i: Any) -> Callable[[Any, Any], jax.Array]:
+    def loss_of(self, i: Player) -> Loss:
         """Player i's loss as a function of (x, z)."""
         return lambda x, z: setting(self.loss, i)(self.params, i, x, z)
 
-    def map(self, function: Callable[..., Any], *values: Any, batch_size: int | None = None) -> Any:
+    def map(self, function: Callable[..., PyTree], *values: ByPlayer, batch_size: int | None = None) -> ByPlayer:
         """`function(i, *player i's entries of values)` for every player, stacked if they are alike, else a tuple."""
         if not self.alike:
             return tuple(
                 function(i, *(value[i] if is_tuple(value) else row(value, i) for value in values))
                 for i in range(self.players)
             )
-        if self.unrolled:
+        if not self.shares_trace:
             return stack([function(i, *row(values, i)) for i in range(self.players)])
         arguments = jnp.arange(self.players, dtype=jnp.int32), *values
         if batch_size is not None and batch_size < self.players:
             return jax.lax.map(lambda entries: function(*entries), arguments, batch_size=batch_size)
         return jax.vmap(function)(*arguments)
 
-    def joint(self, actions: Any) -> Any:
+    def joint(self, actions: ByPlayer) -> JointAction:
         """One action per player, as `map` gives them, in the structure of `x0`."""
         return actions if self.alike or is_tuple(self.x0) else stack(actions)
 
-    def unzip(self, results: Any) -> list[Any]:
+    def unzip(self, results: ByPlayer) -> list[ByPlayer]:
         """Split what `map` gave for a function that returns a list into one value per item."""
         return list(results if self.alike else zip(*results, strict=True))
 
-    def map_actions(self, function: Callable[..., Any], *values: Any) -> Any:
+    def map_actions(self, function: Callable[..., PyTree], *values: ByPlayer) -> JointAction:
         """`map`, for a function that returns an action."""
         return self.joint(self.map(function, *values))
 
-    def map_numbers(self, function: Callable[..., Any], *values: Any, batch_size: int | None = None) -> jax.Array:
+    def map_numbers(
+        self, function: Callable[..., PyTree], *values: ByPlayer, batch_size: int | None = None
+    ) -> jax.Array:
         """`map`, for a function that returns a number."""
         numbers = self.map(function, *values, batch_size=batch_size)
         return numbers if self.alike else jnp.stack(numbers)
 
-    def project(self, x: Any) -> Any:
+    def project(self, x: JointAction) -> JointAction:
         """The nearest feasible joint action."""
         return x if self.feasible is None else self.map_actions(lambda i, own: self.set_of(i).project(own), x)
 
-    def own_gradient(self, objective: Callable[[Any], jax.Array], x: Any, i: Any) -> Any:
-        """The gradient in player i's action of a function of the joint action."""
-        if is_tuple(x):
-            return jax.grad(lambda own: objective(with_player(x, i, own)))(x[i])
-        return gradient_row(objective, x, i)
-
-    def static_gradient(self, x: Any, data: Any) -> Any:
-        """Each player's ∇_{x_i} ℓ_i(x, z_i) with its data held fixed, averaged over the batch."""
-
-        def gradient(i: Any, batch: Any) -> Any:
-            return self.own_gradient(lambda y: batch_mean(lambda z: self.loss_of(i)(y, z), batch), x, i)
-
-        return self.map_actions(gradient, data)
-
-    def where_controlled(self, own: Any, others: Any) -> Any:
-        """The joint action with `own` for the players that the algorithm moves, and `others` for the rest."""
-        if self.controlled is None:
-            return own
-        for i in self.controlled:
-            others = with_player(others, i, player(own, i))
-        return others
-
-    def unconstrained(self) -> "Game":
+    def unconstrained(self) -> Self:
         """The game before `with_shared_constraints`, whose losses are the players' welfare."""
         return self if self.origin is None else self.origin.game.unchecked(params=self.params)
 
-    def players_only(self, x: Any) -> Any:
+    def players_only(self, x: JointAction) -> JointAction:
         """A joint action of this game as one of `unconstrained()`."""
         if self.origin is None:
             return x
         return x[:-1] if is_tuple(self.origin.game.x0) else stack(x[:-1])
 
-    def key_of(self, i: Any, words: jax.Array, stream: int, step: Any) -> jax.Array:
-        """The key of player i's draw; see `keys.stream`."""
-        return keys.stream(words, stream, step, 0 if self.distribution_of(i).shared else i + 1)
-
-    def as_action(self, x: Any, name: str) -> Any:
+    def as_action(self, x: JointAction, name: str) -> JointAction:
         """A user's joint action, with the structure, shapes and precision of `x0`."""
         return clean_like(x, self.x0, name, "x0" if self.origin is None else "x0 (the actions, then the multipliers)")

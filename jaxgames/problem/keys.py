@@ -1,12 +1,11 @@
 """Random keys: either kind comes in, and Philox keys drive the draws."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxgames.problem import checks
+from jaxgames.types import Key, Numbers, Player
 
 # On a CPU Philox draws about twice as fast as JAX's default, and compiles several times faster.
 FAST, DEFAULT = "philox4x32", "threefry2x32"
@@ -15,7 +14,7 @@ STREAMS = 1024
 _STRIDES = np.array([0xC13FA9A9, 0x91E10DA5], np.uint32)
 
 
-def as_key(key: Any) -> jax.Array:
+def as_key(key: Key) -> jax.Array:
     """One typed key, from a typed or an old-style one."""
     dtype = getattr(key, "dtype", None)
     if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
@@ -30,25 +29,28 @@ def convert(key: jax.Array, generator: str = FAST) -> jax.Array:
     """The same key for another generator."""
     if jax.random.key_impl(key) == generator:
         return key
-    words = jax.random.key_data(key)
-    if words.shape != (2,):
-        words = jax.random.bits(key, (2,), jnp.uint32)
-    return jax.random.wrap_key_data(words, impl=generator)
+    data = jax.random.key_data(key)
+    if data.shape != (2,):
+        # Under `vmap`, the generators with longer keys would draw from the first key alone.
+        data = jax.custom_batching.sequential_vmap(lambda own: jax.random.bits(own, (2,), jnp.uint32))(key)
+    return jax.random.wrap_key_data(data, impl=generator)
 
 
-def run_words(key: jax.Array) -> jax.Array:
-    """The two well-mixed words that all keys of a run derive from."""
+def run_key_data(key: jax.Array) -> jax.Array:
+    """The two well-mixed uint32 that all keys of a run derive from."""
     # The high bit keeps clear of the small numbers that users fold into the same key.
     return jax.random.key_data(jax.random.fold_in(convert(key), np.uint32(2**31)))
 
 
-def stream(words: jax.Array, number: int, step: Any = 0, player: Any = 0) -> jax.Array:
+def stream(key_data: jax.Array, number: int, step: Numbers = 0, player: Player = 0) -> jax.Array:
     """The key of one stream below `STREAMS`, for one step and player.
 
     Philox gives independent draws for any two distinct keys, however alike, so no hashing is needed here.
     """
     step, player = jnp.asarray(step, jnp.uint32), jnp.asarray(player, jnp.uint32)
-    return jax.random.wrap_key_data(jnp.stack([words[0] + (player * STREAMS + number), words[1] + step]), impl=FAST)
+    return jax.random.wrap_key_data(
+        jnp.stack([key_data[0] + (player * STREAMS + number), key_data[1] + step]), impl=FAST
+    )
 
 
 def several(key: jax.Array, count: int) -> jax.Array:
@@ -61,11 +63,6 @@ def key_shape() -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct((), jax.random.key_dtype(FAST))
 
 
-def is_key(value: Any) -> bool:
-    dtype = getattr(value, "dtype", None)
-    return dtype is not None and not isinstance(dtype, np.dtype) and jnp.issubdtype(dtype, jax.dtypes.prng_key)
-
-
-def fixed_or(key: Any) -> jax.Array:
+def fixed_or(key: Key | None) -> jax.Array:
     """The user's key, or for None a fixed one."""
     return jax.random.key(0, impl=FAST) if key is None else as_key(key)

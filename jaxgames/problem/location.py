@@ -8,24 +8,25 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgames.problem import checks
-from jaxgames.problem.checks import Validity
 from jaxgames.problem.distributions import Distribution, Draw, Loss, Objective
 from jaxgames.problem.players import count_players, entries, is_tuple, player, row, size, unvector, vector, vectors
+from jaxgames.tracing.arrays import is_float
 from jaxgames.tracing.node import Node
-from jaxgames.tracing.traced import is_float
+from jaxgames.tracing.snapshot import is_library_code
+from jaxgames.types import ByPlayer, JointAction, Numbers, Observation, Params, Player, PyTree, Shapes, Validity
 
 # Up to this many rows, one random word picks a row with a bias below one in a million.
 _ROWS_PER_WORD = 4096
 
 
-def _each(value: Any, name: str) -> Any:
+def _each(value: Numbers, name: str) -> PyTree:
     if is_tuple(value):
         return tuple(_each(entry, name) for entry in value)
     return None if value is None else checks.floats(value, name)
 
 
 @jax.jit
-def row_index(key: jax.Array, low: Any, high: Any) -> jax.Array:
+def row_index(key: jax.Array, low: Numbers, high: Numbers) -> jax.Array:
     """`jax.random.randint` for short ranges, at half the hashing."""
     return (jax.random.bits(key, (), jnp.uint32) % jnp.uint32(high - low)).astype(jnp.int32) + low
 
@@ -33,14 +34,14 @@ def row_index(key: jax.Array, low: Any, high: Any) -> jax.Array:
 class Empirical(Node):
     """Recorded observations, of shape (players, rows, m). Each player draws one whole row."""
 
-    rows: Any
+    rows: Numbers
 
     def __post_init__(self) -> None:
         self._set(rows=_each(self.rows, "Empirical's rows"))
         self.check()
 
     def check(self) -> Validity:
-        valid = True
+        valid: Validity = True
         for rows in jax.tree.leaves(self.rows):
             if rows.ndim == 0 or rows.size == 0:
                 raise ValueError(f"Empirical's rows must hold at least one row, got shape {rows.shape}")
@@ -60,8 +61,8 @@ class Empirical(Node):
 class Normal(Node):
     """Independent normal entries with this mean, of shape (players, m), and standard deviation."""
 
-    mean: Any
-    std: Any
+    mean: PyTree
+    std: Numbers
 
     def __post_init__(self) -> None:
         mean, std = _each(self.mean, "Normal's mean"), _each(self.std, "Normal's std")
@@ -78,7 +79,7 @@ class Normal(Node):
         self.check()
 
     def check(self) -> Validity:
-        valid = True
+        valid: Validity = True
         for mean, std in zip(jax.tree.leaves(self.mean), jax.tree.leaves(self.std), strict=True):
             valid &= checks.finite(mean, "Normal's mean") & checks.positive(std, "Normal's std", or_zero=True)
         return valid
@@ -91,7 +92,7 @@ class Normal(Node):
         return self.mean + self.std * jax.random.normal(key, self.shape, self.mean.dtype)
 
 
-def apply_block(block: Any, action: jax.Array) -> Any:
+def apply_block(block: Numbers, action: jax.Array) -> Numbers:
     """One block times one action vector. A block is a matrix, a diagonal or None."""
     if block is None:
         return 0.0
@@ -100,7 +101,7 @@ def apply_block(block: Any, action: jax.Array) -> Any:
     return block[:, 0] * action if block.shape[1] == 1 else block @ action
 
 
-def respond(blocks: Any, actions: Any) -> Any:
+def respond(blocks: ByPlayer, actions: Any) -> Numbers:
     """Σ_j blocks[j] actions[j]: the shift in one player's data. Either argument is a tuple or stacked."""
     if is_tuple(blocks) or is_tuple(actions):
         return sum(apply_block(blocks[j], actions[j]) for j in range(len(actions)))
@@ -110,18 +111,20 @@ def respond(blocks: Any, actions: Any) -> Any:
     return jnp.einsum("jd,jd->d", jnp.broadcast_to(blocks.reshape(len(blocks), -1), actions.shape), actions)
 
 
-def data_vector(z: Any) -> jax.Array:
+def data_vector(z: Observation) -> jax.Array:
     """The entries of an observation that can shift: its floats."""
     return vector([leaf for leaf in jax.tree.leaves(z) if is_float(leaf)])
 
 
-def shift_data(z: Any, shift: Any) -> Any:
+def shift_data(z: Observation, shift: Numbers) -> Observation:
     leaves, structure = jax.tree.flatten(z)
     moved = iter(unvector(data_vector(z) + shift, [leaf for leaf in leaves if is_float(leaf)]))
     return structure.unflatten([next(moved) if is_float(leaf) else leaf for leaf in leaves])
 
 
-def through_block(loss: Loss, x: Any, z: Any, block: Any, regressor: Callable[[Any], jax.Array]) -> Objective:
+def through_block(
+    loss: Loss, x: JointAction, z: Observation, block: Numbers, regressor: Callable[[Any], jax.Array]
+) -> Objective:
     """An objective whose gradient at x is that of the loss when z moves by `block` times `regressor(x)`."""
     if block is None:
         return lambda y: loss(y, z)
@@ -130,7 +133,9 @@ def through_block(loss: Loss, x: Any, z: Any, block: Any, regressor: Callable[[A
     return lambda y: loss(y, z) + jnp.sum(pull * regressor(y))
 
 
-def through_own_block(loss: Loss, x: Any, z: Any, blocks: Any, i: Any, axis: int = 0) -> Objective:
+def through_own_block(
+    loss: Loss, x: JointAction, z: Observation, blocks: ByPlayer, i: Player, axis: int = 0
+) -> Objective:
     """The objective with gradient ∇_{x_i} ℓ + A_iᵀ ∇_z ℓ, where A_i is player i's own block."""
     own = blocks[i] if is_tuple(blocks) else jax.lax.dynamic_index_in_dim(blocks, i, axis, keepdims=False)
     return through_block(loss, x, z, own, lambda y: vector(player(y, i)))
@@ -146,7 +151,7 @@ class LocationFamily(Distribution):
     """
 
     base: Any
-    effects: Any
+    effects: ByPlayer
 
     def __post_init__(self) -> None:
         base = self.base
@@ -163,31 +168,34 @@ class LocationFamily(Distribution):
     def lists_players(self) -> bool:
         return is_tuple(self.base) or is_tuple(self.effects)
 
-    def base_of(self, i: Any) -> Any:
+    def base_of(self, i: Player) -> Any:
         return self.base[i] if is_tuple(self.base) else row(self.base, i)
 
     def shape_of(self, i: int) -> tuple[int, ...]:
         """The shape of one observation of player i."""
         return self.base[i].shape if is_tuple(self.base) else self.base.shape[1:]
 
-    def blocks_of(self, i: Any) -> Any:
+    def observation_shape(self, i: int, dtype: np.dtype) -> Shapes:
+        return jax.ShapeDtypeStruct(self.shape_of(i), dtype) if is_library_code(self) else None
+
+    def blocks_of(self, i: Player) -> PyTree:
         return self.effects[i] if is_tuple(self.effects) else row(self.effects, i)
 
-    def sample(self, params: Any, i: Any, x: Any, key: jax.Array) -> jax.Array:
+    def sample(self, params: Params, i: Player, x: JointAction, key: jax.Array) -> jax.Array:
         return shift_data(self.base_of(i).draw(key), respond(self.blocks_of(i), vectors(x)))
 
     def objective(self, loss: Loss, draw: Draw) -> Objective:
         return through_own_block(loss, draw.x, draw.z, self.blocks_of(draw.i), draw.i)
 
     def check(self) -> Validity:
-        valid = True
+        valid: Validity = True
         for base in entries(self.base):
             valid &= base.check()
         for block in jax.tree.leaves(self.effects):
             valid &= checks.finite(block, "LocationFamily's effects")
         return valid
 
-    def check_fits(self, x0: Any) -> None:
+    def check_fits(self, x0: JointAction) -> None:
         players = count_players(x0)
         if not is_tuple(self.base):
             shape = jax.tree.leaves(self.base)[0].shape
@@ -199,7 +207,7 @@ class LocationFamily(Distribution):
                 f"LocationFamily's base needs an entry for each of {players} players, got {len(self.base)}"
             )
 
-        def length(value: Any) -> int:
+        def length(value: Numbers) -> int:
             return len(value) if is_tuple(value) or np.ndim(value) else 0
 
         distinct = range(players if self.lists_players or is_tuple(x0) else 1)

@@ -9,36 +9,37 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgames.problem import checks
+from jaxgames.tracing.arrays import is_traced
 from jaxgames.tracing.node import Node
-from jaxgames.tracing.traced import is_traced
+from jaxgames.types import Action, JointAction, Numbers, Player, PyTree
 
 
-def is_tuple(value: Any) -> bool:
+def is_tuple(value: PyTree) -> bool:
     """Named tuples are pytrees of one player; only a plain tuple lists players."""
     return type(value) is tuple
 
 
-def entries(value: Any) -> tuple[Any, ...]:
+def entries(value: PyTree) -> tuple[Any, ...]:
     """Each player's entry, or the one that all share."""
     return value if is_tuple(value) else (value,)
 
 
-def count_players(x: Any) -> int:
+def count_players(x: JointAction) -> int:
     return len(x) if is_tuple(x) else len(jax.tree.leaves(x)[0])
 
 
-def row(tree: Any, i: Any) -> Any:
+def row(tree: PyTree, i: Player) -> PyTree:
     return jax.tree.map(lambda leaf: (jnp.asarray(leaf) if is_traced(i) else leaf)[i], tree)
 
 
-def player(x: Any, i: Any) -> Any:
+def player(x: JointAction, i: Player) -> PyTree:
     """Player `i`'s entry of a joint action, whether `x` is a tuple, an array or a pytree of arrays."""
     if isinstance(i, (int, np.integer)) and not -count_players(x) <= i < count_players(x):
         raise IndexError(f"i must name one of the {count_players(x)} players, got {i}")
     return x[i] if is_tuple(x) else row(x, i)
 
 
-def with_player(x: Any, i: Any, action: Any) -> Any:
+def with_player(x: JointAction, i: Player, action: Action) -> JointAction:
     if is_tuple(x):
         return (*x[:i], action, *x[i + 1 :])
     chosen = jnp.arange(count_players(x), dtype=jnp.int32) == i
@@ -47,62 +48,62 @@ def with_player(x: Any, i: Any, action: Any) -> Any:
     )
 
 
-def stack(trees: Sequence[Any]) -> Any:
+def stack(trees: Sequence[JointAction]) -> PyTree:
     return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
 
 
-def size(tree: Any) -> int:
+def size(tree: PyTree) -> int:
     return sum(math.prod(np.shape(leaf)) for leaf in jax.tree.leaves(tree))
 
 
-def vector(tree: Any) -> jax.Array:
+def vector(tree: PyTree) -> jax.Array:
     return jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(tree)])
 
 
-def unvector(flat: jax.Array, like: Any) -> Any:
+def unvector(flat: jax.Array, like: PyTree) -> PyTree:
     leaves, structure = jax.tree.flatten(like)
     ends = np.cumsum([size(leaf) for leaf in leaves])
     parts = [flat[end - size(leaf) : end].reshape(np.shape(leaf)) for leaf, end in zip(leaves, ends, strict=True)]
     return structure.unflatten(parts)
 
 
-def vectors(x: Any) -> Any:
+def vectors(x: JointAction) -> PyTree:
     """Each player's action as a vector: a tuple of them, or a (players, dimension) array."""
     return tuple(map(vector, x)) if is_tuple(x) else jax.vmap(vector)(x)
 
 
-def squared_norm(tree: Any) -> jax.Array:
+def squared_norm(tree: PyTree) -> jax.Array:
     first, *others = [jnp.sum(leaf * leaf) for leaf in jax.tree.leaves(tree)]
     return sum(others, first)
 
 
-def subtract(a: Any, b: Any) -> Any:
+def subtract(a: PyTree, b: PyTree) -> PyTree:
     return jax.tree.map(jnp.subtract, a, b)
 
 
-def add_scaled(a: Any, scale: Any, b: Any) -> Any:
+def add_scaled(a: PyTree, scale: Numbers, b: PyTree) -> PyTree:
     return jax.tree.map(lambda left, right: left + scale * right, a, b)
 
 
 class PerPlayer(Node):
-    value: Any
+    value: PyTree
 
 
-def per_player(value: Any) -> PerPlayer:
+def per_player(value: PyTree) -> PerPlayer:
     """Mark a set, a step size or a schedule whose arrays have a leading player axis. Scalars in it are shared."""
     return PerPlayer(
         value if isinstance(value, Node) or callable(value) else checks.floats(value, "per_player's value")
     )
 
 
-def setting(value: Any, i: Any) -> Any:
+def setting(value: PyTree, i: Player) -> PyTree:
     """Player `i`'s version of a setting that is shared, a tuple, or marked by `per_player`."""
     if isinstance(value, PerPlayer):
         return jax.tree.map(lambda leaf: row(leaf, i) if np.ndim(leaf) else leaf, value.value)
     return value[i] if is_tuple(value) else value
 
 
-def check_player_count(value: Any, name: str, players: int) -> None:
+def check_player_count(value: PyTree, name: str, players: int) -> None:
     if is_tuple(value) and len(value) != players:
         raise ValueError(f"{name} is a tuple, so it needs one entry for each of {players} players, got {len(value)}")
     if isinstance(value, PerPlayer):

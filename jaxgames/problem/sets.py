@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgames.problem import checks
-from jaxgames.problem.checks import Validity
 from jaxgames.problem.players import add_scaled, size, squared_norm, subtract, unvector, vector
 from jaxgames.tracing.node import Node
+from jaxgames.types import Action, Numbers, Player, PyTree, Validity
 
 __all__ = ["Ball", "Box", "Projection", "Set", "Simplex"]
 
 
-def _floats(value: Any, name: str) -> Any:
+def _floats(value: PyTree, name: str) -> PyTree:
     """A number, an array (a list of numbers is one) or a pytree of them."""
 
-    def is_array(part: Any) -> bool:
+    def is_array(part: PyTree) -> bool:
         return type(part) in (list, tuple) and all(np.ndim(leaf) == 0 for leaf in jax.tree.leaves(part))
 
     if value is None:
@@ -26,10 +26,10 @@ def _floats(value: Any, name: str) -> Any:
     return jax.tree.map(lambda part: checks.floats(part, name), value, is_leaf=is_array)
 
 
-def _spread(value: Any, action: Any, name: str) -> Any:
+def _like_action(value: PyTree, action: Action, name: str) -> Action:
     """`value` with the structure and shapes of `action`."""
 
-    def fit(part: Any, leaf: Any) -> Any:
+    def fit(part: PyTree, leaf: Numbers) -> Any:
         return checks.numpy_for(part).broadcast_to(part, np.shape(leaf))
 
     try:
@@ -41,42 +41,63 @@ def _spread(value: Any, action: Any, name: str) -> Any:
         ) from error
 
 
-class Set(Node):
-    """A closed convex set."""
+def no_interior(kind: str) -> ValueError:
+    return ValueError(
+        f"derivative-free play explores a ball around each action, and cannot form the inner set of a {kind}; use a "
+        "Box, a Ball or a set with `shrunk` and `inradius`, or another method"
+    )
 
-    # Whether each coordinate is projected alone.
+
+class Set(Node):
+    """A closed convex set. Subclass this, declare the numbers as annotated fields, and write `nearest`.
+
+    Derivative-free play also needs `shrunk` and `inradius`.
+
+    Attributes:
+        separable: whether each coordinate is projected alone, which lets the solver scale them apart.
+    """
+
     separable: ClassVar[bool] = False
 
-    def project(self, action: Any) -> Any:
+    def project(self, action: Action) -> Action:
         """The nearest point of the set. A non-finite action stays non-finite, so that divergence shows."""
         return jax.tree.map(lambda inside, given: inside + 0 * given, self.nearest(action), action)
 
-    def nearest(self, action: Any) -> Any:
-        raise NotImplementedError
+    def nearest(self, action: Action) -> Action:
+        """The point of the set that is nearest to one player's action."""
+        raise NotImplementedError(f"{type(self).__name__} must define nearest(self, action)")
 
-    def shrunk(self, margin: Any) -> "Set":
+    def of_player(self, i: Player) -> "Set":
+        return self
+
+    def scatter(self, around: Action, offsets: jax.Array) -> jax.Array:
+        """A flat point for each vector of `offsets` in [−1, 1]: across the set if that is known to be bounded."""
+        return vector(around) + (1 + jnp.abs(vector(around))) * offsets
+
+    @property
+    def has_interior(self) -> bool:
+        return type(self).inradius is not Set.inradius and type(self).shrunk is not Set.shrunk
+
+    def shrunk(self, margin: Numbers) -> "Set":
         """The points whose whole ball of radius `margin` lies in the set."""
         raise NotImplementedError
 
-    def inradius(self) -> Any:
+    def inradius(self) -> Numbers:
         """The radius of the largest ball that fits inside."""
-        raise ValueError(
-            f"derivative-free play explores a ball around each action, and cannot form the inner set of a "
-            f"{type(self).__name__}; use a Box or a Ball, or another method"
-        )
+        raise no_interior(type(self).__name__)
 
     def check(self) -> Validity:
         return True
 
-    def check_fits(self, action: Any) -> None:
+    def check_fits(self, action: Action) -> None:
         """Raise if the set's arrays do not fit this action."""
 
 
 class Box(Set):
     """lower ≤ x ≤ upper. A bound is a number, an array or a pytree like the action, and may be infinite."""
 
-    lower: Any
-    upper: Any
+    lower: PyTree
+    upper: PyTree
     separable: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -96,37 +117,44 @@ class Box(Set):
             raise ValueError(f"Box's lower and upper must have matching shapes, got {got}") from error
 
     def check(self) -> Validity:
-        valid = True
+        valid: Validity = True
         for lower, upper in self._bounds():
             holds = (lower <= upper) & (lower < np.inf) & (upper > -np.inf)
             valid &= checks.require(holds, "Box's lower", "at most its upper, or the box is empty", lower)
         return valid
 
-    def check_fits(self, action: Any) -> None:
-        _spread(self.lower, action, "Box's lower")
-        _spread(self.upper, action, "Box's upper")
+    def check_fits(self, action: Action) -> None:
+        _like_action(self.lower, action, "Box's lower")
+        _like_action(self.upper, action, "Box's upper")
 
-    def nearest(self, action: Any) -> Any:
+    def nearest(self, action: Action) -> Action:
         # Faster than jnp.clip on a CPU, and its derivative on the boundary is that of the inside.
-        def clip(x: Any, lower: Any, upper: Any) -> Any:
+        def clip(x: Numbers, lower: PyTree, upper: PyTree) -> Numbers:
             x = jnp.where(x < lower, lower, x)
             return jnp.where(x > upper, upper, x)
 
-        return jax.tree.map(clip, action, _spread(self.lower, action, "lower"), _spread(self.upper, action, "upper"))
+        return jax.tree.map(
+            clip, action, _like_action(self.lower, action, "lower"), _like_action(self.upper, action, "upper")
+        )
 
-    def shrunk(self, margin: Any) -> "Box":
+    def scatter(self, around: Action, offsets: jax.Array) -> jax.Array:
+        lower, upper = (vector(_like_action(bound, around, "bound")) for bound in (self.lower, self.upper))
+        across = (lower + upper) / 2 + (upper - lower) / 2 * offsets
+        return jnp.where(jnp.isfinite(across), across, super().scatter(around, offsets))
+
+    def shrunk(self, margin: Numbers) -> "Box":
         lower = jax.tree.map(lambda bound: bound + margin, self.lower)
         return self.unchecked(lower=lower, upper=jax.tree.map(lambda bound: bound - margin, self.upper))
 
-    def inradius(self) -> Any:
+    def inradius(self) -> Numbers:
         return checks.numpy_for(self).array([(upper - lower).min() / 2 for lower, upper in self._bounds()]).min()
 
 
 class Ball(Set):
     """‖x − center‖ ≤ radius, in the Euclidean norm over all leaves of the action."""
 
-    radius: Any
-    center: Any = 0.0
+    radius: Numbers
+    center: PyTree = 0.0
 
     def __post_init__(self) -> None:
         self._set(radius=checks.floats(self.radius, "Ball's radius"), center=_floats(self.center, "Ball's center"))
@@ -138,12 +166,12 @@ class Ball(Set):
             valid &= checks.finite(leaf, "Ball's center")
         return valid
 
-    def check_fits(self, action: Any) -> None:
+    def check_fits(self, action: Action) -> None:
         checks.scalar(self.radius, "Ball's radius (use jg.per_player for one each)")
-        _spread(self.center, action, "Ball's center")
+        _like_action(self.center, action, "Ball's center")
 
-    def nearest(self, action: Any) -> Any:
-        center = _spread(self.center, action, "center")
+    def nearest(self, action: Action) -> Action:
+        center = _like_action(self.center, action, "center")
         offset = subtract(action, center)
         # In units of the largest entry, the squares neither overflow nor vanish.
         unit = jax.lax.stop_gradient(jnp.max(jnp.abs(vector(offset))))
@@ -154,17 +182,21 @@ class Ball(Set):
         boundary = add_scaled(center, scale, jax.tree.map(lambda leaf: leaf / unit, offset))
         return jax.tree.map(lambda edge, inside: jnp.where(outside, edge, inside), boundary, action)
 
-    def shrunk(self, margin: Any) -> "Ball":
+    def scatter(self, around: Action, offsets: jax.Array) -> jax.Array:
+        across = vector(_like_action(self.center, around, "center")) + self.radius * offsets
+        return jnp.where(jnp.isfinite(across), across, super().scatter(around, offsets))
+
+    def shrunk(self, margin: Numbers) -> "Ball":
         return self.unchecked(radius=self.radius - margin)
 
-    def inradius(self) -> Any:
+    def inradius(self) -> Numbers:
         return self.radius
 
 
 class Simplex(Set):
     """x ≥ 0 with entries that add up to `total`."""
 
-    total: Any = 1.0
+    total: Numbers = 1.0
 
     def __post_init__(self) -> None:
         self._set(total=checks.floats(self.total, "Simplex's total"))
@@ -173,10 +205,10 @@ class Simplex(Set):
     def check(self) -> Validity:
         return checks.positive(self.total, "Simplex's total")
 
-    def check_fits(self, action: Any) -> None:
+    def check_fits(self, action: Action) -> None:
         checks.scalar(self.total, "Simplex's total (use jg.per_player for one each)")
 
-    def nearest(self, action: Any) -> Any:
+    def nearest(self, action: Action) -> Action:
         flat = vector(action)
         # The answer ignores a common shift, and large entries would swallow `total` in rounding.
         flat -= jax.lax.stop_gradient(jnp.max(flat))
@@ -195,7 +227,7 @@ class Projection(Set):
     def __post_init__(self) -> None:
         checks.function(self.function, "Projection's function", "(action) -> action")
 
-    def nearest(self, action: Any) -> Any:
+    def nearest(self, action: Action) -> Action:
         return self.function(action)
 
 
@@ -204,13 +236,13 @@ class Everywhere(Set):
 
     separable: ClassVar[bool] = True
 
-    def nearest(self, action: Any) -> Any:
+    def nearest(self, action: Action) -> Action:
         return action
 
     project = nearest
 
-    def shrunk(self, margin: Any) -> "Everywhere":
+    def shrunk(self, margin: Numbers) -> "Everywhere":
         return self
 
-    def inradius(self) -> Any:
+    def inradius(self) -> Numbers:
         return np.inf

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from jaxgames.results import trees
+from jaxgames.types import PyTree
 from jaxgames.version import __version__
 
 
@@ -55,7 +56,7 @@ def reading(path: Any, kind: str) -> Iterator[None]:
         raise ValueError(f"{path} is truncated, damaged or not a jaxgames {kind}") from error
 
 
-def write(path: str | os.PathLike[str], kind: str, version: int, content: Any) -> None:
+def write(path: str | os.PathLike[str], kind: str, version: int, content: PyTree) -> None:
     """Save a pytree as a NumPy .npz archive: numbered arrays, and an `outline` of JSON."""
     arrays: list[np.ndarray] = []
     outline = json.dumps(header(kind, version) | {"content": trees.encode(content, arrays)})

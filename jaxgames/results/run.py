@@ -3,7 +3,10 @@
 import enum
 from typing import Any
 
+import jax
+
 from jaxgames.tracing.node import Node
+from jaxgames.types import AlgorithmState, JointAction, Numbers, Params, Step
 
 
 class Status(enum.IntEnum):
@@ -34,12 +37,12 @@ class RunState(Node):
         observations: the observations that each player has used.
     """
 
-    algorithm: Any
-    deployed: Any
-    params: Any
-    baseline: Any
-    step: Any = None
-    observations: Any = None
+    algorithm: AlgorithmState
+    deployed: JointAction
+    params: Params
+    baseline: Numbers
+    step: Numbers = None
+    observations: Numbers = None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "algorithm" or not isinstance(self.algorithm, Node):
@@ -59,9 +62,9 @@ class Run(Node):
         trace: each metric's values, with the recorded steps on the first axis.
     """
 
-    x: Any
+    x: JointAction
     state: RunState
-    status: Any
-    step: Any
-    observations: Any
-    trace: dict[str, Any]
+    status: Numbers
+    step: Step
+    observations: Numbers
+    trace: dict[str, jax.Array]

@@ -15,6 +15,7 @@ import xarray as xr
 from jaxgames.problem import checks
 from jaxgames.results import storage
 from jaxgames.results.run import Status
+from jaxgames.types import Array, JointAction, Numbers
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -79,10 +80,10 @@ class Sweep:
         return self._runs
 
     @functools.cached_property
-    def x(self) -> Any:
+    def x(self) -> JointAction:
         """The final joint actions, with the structure of `x0` and (grid…, seed) as the first axes."""
         blocks, rows = self._cells["x block"].values, self._cells["x row"].values
-        used = [self._actions[block] for block in np.unique(blocks)]
+        used = [jax.tree.map(_writable, self._actions[block]) for block in np.unique(blocks)]
         if len({str(jax.tree.map(lambda leaf: leaf.shape[2:], actions)) for actions in used}) > 1:
             raise ValueError(f"x has different shapes in different cells; first select among {self.axes} with sel")
 
@@ -136,7 +137,7 @@ class Sweep:
                     )
         return best
 
-    def quantile(self, q: Any) -> xr.Dataset:
+    def quantile(self, q: Numbers) -> xr.Dataset:
         """Quantiles over seeds; NaN where a run has diverged."""
         checks.require((np.asarray(q) >= 0) & (np.asarray(q) <= 1), "q", "between 0 and 1", q)
         return self.runs.quantile(q, "seed", skipna=False)
@@ -187,6 +188,11 @@ class Sweep:
         if floor := float(self.reference_error.max()):
             lines[2] += f", sampled: squared distances below {floor:.2g} are within its error"
         return "\n".join(lines)
+
+
+def _writable(array: Array) -> np.ndarray:
+    """Actions may still be on their device."""
+    return np.require(array, requirements="W")
 
 
 def _position(name: str, labels: np.ndarray, label: Any) -> int:

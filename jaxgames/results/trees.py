@@ -2,15 +2,15 @@
 
 import collections
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
-from jaxgames.problem.keys import is_key
+from jaxgames.tracing.arrays import is_key
+from jaxgames.types import PyTree
 
 
-def encode(tree: Any, arrays: list[np.ndarray]) -> Any:
+def encode(tree: PyTree, arrays: list[np.ndarray]) -> PyTree:
     """The outline of `tree`; its arrays are appended to `arrays`. A custom node becomes a dict of its children."""
     if tree is None or isinstance(tree, (bool, int, float, str)):
         return tree
@@ -32,7 +32,7 @@ def encode(tree: Any, arrays: list[np.ndarray]) -> Any:
     return encode({jax.tree_util.keystr(path, simple=True, separator="."): child for path, child in children}, arrays)
 
 
-def decode(outline: Any, arrays: Sequence[np.ndarray]) -> Any:
+def decode(outline: PyTree, arrays: Sequence[np.ndarray]) -> PyTree:
     if isinstance(outline, list):
         return [decode(item, arrays) for item in outline]
     if not isinstance(outline, dict):

@@ -1,1 +1,1 @@
-"""Running algorithms: one run, many runs, or from outside; and how the work meets cores and devices."""
+"""One run: the step, `solve`, `Learner`, budgets and metrics."""

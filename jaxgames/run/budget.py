@@ -1,11 +1,14 @@
 """How long a run is, and at which points it is recorded."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from jaxgames.problem import checks
+from jaxgames.types import Numbers
 
+# Every so many steps, the steps themselves, or None for the default.
+Record: TypeAlias = Numbers
 DEFAULT_RECORDS = 200
 # Steps and observations are counted in int32.
 LONGEST = 2**31 - 2**20
@@ -27,11 +30,13 @@ class Budget(NamedTuple):
         steps = self.amount // per_step
         total = already + steps * observations_per_step
         checks.require(total <= LONGEST, "the number of observations in a run", f"at most {LONGEST:,}", total)
+        if per_step == 1:
+            return steps, self.points.astype(np.int32), np.arange(len(self.points), dtype=np.int32)
         recorded, repeats = np.unique(self.points // per_step, return_inverse=True)
         return steps, recorded.astype(np.int32), repeats.astype(np.int32)
 
 
-def make_budget(steps: Any, observations: Any, record: Any) -> Budget:
+def make_budget(steps: int | None, observations: int | None, record: Record) -> Budget:
     if (steps is None) == (observations is None):
         raise TypeError(
             f"give exactly one of steps and observations, got steps={steps} and observations={observations}"
@@ -42,7 +47,7 @@ def make_budget(steps: Any, observations: Any, record: Any) -> Budget:
     return Budget(unit, amount, _points(record, amount, unit))
 
 
-def _points(record: Any, amount: int, unit: str) -> np.ndarray:
+def _points(record: Record, amount: int, unit: str) -> np.ndarray:
     if record is None:
         if amount < DEFAULT_RECORDS:
             return np.arange(amount + 1)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,18 +12,22 @@ import numpy as np
 from jaxgames.algorithms.mixed import as_algorithm
 from jaxgames.algorithms.protocol import Feedback
 from jaxgames.problem import checks, keys
-from jaxgames.problem.cleaning import clean_like
-from jaxgames.problem.distributions import Reparameterized
+from jaxgames.problem.cleaning import cast, clean_like
 from jaxgames.problem.game import Game
 from jaxgames.problem.players import row, stack
-from jaxgames.problem.prepare import cast, prepare
+from jaxgames.problem.prepare import prepare
+from jaxgames.problem.prepared import PreparedGame
 from jaxgames.results import archive
 from jaxgames.results.run import RunState
 from jaxgames.run import stepping
 from jaxgames.run.observations import Layout, clean_players
+from jaxgames.tracing.arrays import is_float
+from jaxgames.tracing.compiling import compiled
 from jaxgames.tracing.degree import degree
 from jaxgames.tracing.fast_call import FastCall, Packing
-from jaxgames.tracing.traced import compiled, is_float, trace
+from jaxgames.tracing.traced import trace
+from jaxgames.tracing.user_code import trace_users
+from jaxgames.types import ByPlayer, JointAction, PyTree
 
 KIND, VERSION = "learner", 1
 
@@ -55,52 +60,58 @@ class Learner:
             )
         self.players = clean_players(players, game.players)
         self._has_rivals = len(self.players) < game.players
-        self._raw_game, self._key = (
-            game.unchecked(controlled=self.players if self._has_rivals else None),
-            keys.as_key(key),
-        )
-        self._words = compiled(keys.run_words)(self._key)
+        self._raw_game, self._key = game.as_written(), keys.as_key(key)
+        self._key_data = compiled(keys.run_key_data)(self._key)
         self._algorithm = cast(as_algorithm(algorithm), game.dtype)
         self._was_told = False
         self._start(None)
 
     def _start(self, shapes: tuple[Any, ...] | None) -> None:
         """Set up for observations of these shapes. Without a distribution they are unknown until the first `tell`."""
-        game, algorithm = self._raw_game, self._algorithm
-        self._awaits_shapes = shapes is None and not game.has_data and algorithm.uses != "loss"
+        given, algorithm = self._raw_game, self._algorithm
+        controlled = self.players if self._has_rivals else None
+        self._awaits_shapes = shapes is None and not given.has_data and algorithm.uses != "loss"
         if self._awaits_shapes or algorithm.uses == "loss":
-            stand_in = tuple(map(game.action_shape, game.distinct_players))
-            game = cast(game.unchecked(distribution=None, observation_shapes=stand_in), game.dtype)
+            stand_in = tuple(map(given.action_shape, given.distinct_players))
+            game = PreparedGame.of(given).unchecked(
+                distribution=None, observation_shapes=stand_in, controlled=controlled
+            )
+            game = cast(game, game.dtype)
         else:
-            game = prepare(game, shapes)
+            game = prepare(given, shapes or ()).unchecked(controlled=controlled)
             if game.distribution is not None:
-                game = stepping.playable(game, algorithm)
+                game = stepping.checked_for(game, algorithm)
             if algorithm.uses == "gradient":
                 _check_gradient_is_known(game)
         stepping.check_values(game, algorithm, 0, 1)
         self._game, self._shapes, self._tells = game, shapes, dict[int, FastCall]()
 
-        def first() -> Any:
-            state = stepping.start(self._on_device(), algorithm, self._words)
+        def first() -> PyTree:
+            state = stepping.start(self._on_device(), algorithm, self._key_data)
             return state, self._ask(state, jnp.int32(0), 0)
 
-        call = FastCall(first)
+        call = self._fast_call(first)
         state, asked = call.out_tree.unflatten(call())
-        self._packing, self._action_tree = Packing(state, game.dtype), jax.tree.structure(asked)
+        self._packing, self._action_tree = Packing(state), jax.tree.structure(asked)
         self._at = _Position(self._packing.pack(state), jax.device_get(jax.tree.leaves(asked)), 0, 0, 0)
 
-    def _on_device(self) -> Game:
+    def _fast_call(self, function: Callable[..., PyTree], *example: PyTree) -> FastCall:
+        return FastCall(
+            trace_users(function, *example, name="the learner", reads=(self._game, self._algorithm), reuse=False)
+        )
+
+    def _on_device(self) -> PreparedGame:
         return jax.tree.map(jnp.asarray, self._game)
 
-    def _ask(self, state: RunState, step: jax.Array, stage: int) -> Any:
+    def _ask(self, state: RunState, step: jax.Array, stage: int) -> PyTree:
         game = self._on_device()
-        turn = stepping.turn_of(game, self._words, step, stage)
+        turn = stepping.turn_of(game, self._key_data, step, stage)
         last_seen = row(state.deployed, 0)
         return stack(
             [game.where_controlled(x, last_seen) for x in stepping.ask(game, self._algorithm, state.algorithm, turn)]
         )
 
-    def _tell(self, stage: int, packed: list[Any], step: jax.Array, deployed: Any, seen: Any) -> Any:
+    def _tell(self, stage: int, packed: list[Any], step: jax.Array, deployed: JointAction, seen: PyTree) -> PyTree:
         game, algorithm, state = self._on_device(), self._algorithm, self._packing.unpack(packed)
         feedback = [
             Feedback(row(deployed, k), seen[k])
@@ -108,22 +119,22 @@ class Learner:
             else stepping.feedback_from(game, algorithm.uses, row(deployed, k), row(seen, k), None, state.baseline)
             for k in range(len(jax.tree.leaves(deployed)[0]))
         ]
-        state = stepping.tell(game, algorithm, state, stepping.turn_of(game, self._words, step, stage), feedback)
+        state = stepping.tell(game, algorithm, state, stepping.turn_of(game, self._key_data, step, stage), feedback)
         state = state.replace(
             deployed=jax.tree.map(lambda old, new: jnp.concatenate([new, old])[: len(old)], state.deployed, deployed)
         )
         following = (stage + 1) % algorithm.stages
         asked = self._ask(state, step + int(following == 0), following)
-        # A state that is not sound shows as NaN in the next actions, which are fetched anyway.
-        sound = stepping.answer(game, algorithm, state)[1]
-        return self._packing.pack(state), jax.tree.map(lambda leaf: jnp.where(sound, leaf, jnp.nan), asked)
+        # A state that is not finite shows as NaN in the next actions, which are fetched anyway.
+        is_finite = stepping.answer(game, algorithm, state)[1]
+        return self._packing.pack(state), jax.tree.map(lambda leaf: jnp.where(is_finite, leaf, jnp.nan), asked)
 
-    def ask(self) -> Any:
+    def ask(self) -> PyTree:
         """The joint actions to deploy, as NumPy arrays stacked on a first axis. Rivals' entries are the last seen."""
         self._was_told = False
         return self._action_tree.unflatten([leaf.copy() for leaf in self._at.asked])
 
-    def tell(self, observations: Any, deployed: Any = None) -> None:
+    def tell(self, observations: ByPlayer, deployed: JointAction = None) -> None:
         """Learn from what was seen at the actions of `ask()`. Bad input raises and leaves the state as it was.
 
         Args:
@@ -139,7 +150,7 @@ class Learner:
             self.__dict__.update(before)
             raise
 
-    def _advance(self, observations: Any, deployed: Any) -> None:
+    def _advance(self, observations: ByPlayer, deployed: JointAction) -> None:
         actions, algorithm = self._at.asked, self._algorithm
         if deployed is not None:
             actions = jax.tree.leaves(clean_like(deployed, self._action_tree.unflatten(actions), "deployed", "ask()"))
@@ -158,7 +169,7 @@ class Learner:
         at, self._was_told = self._at, True
         if at.stage not in self._tells:
             example = at.state, np.int32(0), self._action_tree.unflatten(actions), seen
-            self._tells[at.stage] = FastCall(functools.partial(self._tell, at.stage), *example)
+            self._tells[at.stage] = self._fast_call(functools.partial(self._tell, at.stage), *example)
         results = self._tells[at.stage](*at.state, np.int32(at.step), *actions, *jax.tree.leaves(seen))
         state, asked = results[: len(at.state)], list(map(np.asarray, results[len(at.state) :]))
         if not all(np.isfinite(leaf).all() for leaf in asked):
@@ -183,7 +194,7 @@ class Learner:
         return state.replace(step=np.int32(self.step), observations=np.int32(self.observations))
 
     @property
-    def x(self) -> Any:
+    def x(self) -> JointAction:
         """The current answer. Rivals' entries are the last seen."""
         state = self.state
         x = self._game.where_controlled(self._algorithm.point(self._game, state.algorithm), row(state.deployed, 0))
@@ -225,19 +236,19 @@ class Learner:
         return learner
 
 
-def _check_gradient_is_known(game: Game) -> None:
+def _check_gradient_is_known(game: PreparedGame) -> None:
     """w needs the slope of the data in x, which must follow from the model without knowing the noise."""
     for i in game.controlled or game.distinct_players:
         distribution = game.distribution_of(i)
         known = game.distribution is not None or not jax.tree.leaves(game.observation_shape(i))
-        if isinstance(distribution, Reparameterized):
+        if game.distribution is not None and distribution.smooth:
 
-            def slope(x: Any, key: jax.Array, i: int = i) -> Any:
+            def slope(x: JointAction, key: jax.Array, i: int = i) -> PyTree:
                 change = jax.jvp(lambda y: game.distribution_of(i).sample(game.params, i, y, key), [x], [x])[1]
                 return [leaf for leaf in jax.tree.leaves(change) if is_float(leaf)]
 
             traced = trace(slope, game.x0, keys.key_shape())
-            known = degree(traced.graph, traced.arguments[-1:]) == 0
+            known = degree(traced, slice(-1, None)) == 0
         if not known:
             raise ValueError(
                 "this algorithm needs the slope of the data in the actions, so the game needs a LocationFamily, a "

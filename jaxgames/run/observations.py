@@ -6,8 +6,9 @@ import jax
 import numpy as np
 
 from jaxgames.problem import checks
-from jaxgames.problem.game import Game
 from jaxgames.problem.players import is_tuple
+from jaxgames.problem.prepared import PreparedGame
+from jaxgames.types import ByPlayer, Numbers, PyTree
 
 
 def _as_array(value: Any, name: str, dtype: np.dtype) -> np.ndarray:
@@ -34,11 +35,11 @@ class Layout:
     (actions, [batch,] *shape). Only the controlled players appear, and the batch only if it is larger than one.
     """
 
-    def __init__(self, game: Game, players: tuple[int, ...], actions: int, batch_size: int) -> None:
+    def __init__(self, game: PreparedGame, players: tuple[int, ...], actions: int, batch_size: int) -> None:
         self.game, self.players, self.actions = game, players, actions
         self.batch = (batch_size,) if batch_size > 1 else ()
 
-    def _entries(self, observations: Any) -> Any:
+    def _entries(self, observations: ByPlayer) -> PyTree:
         if not isinstance(observations, (tuple, list)) or len(observations) != len(self.players):
             raise ValueError(
                 f"observations must be a tuple with an entry for each of the {len(self.players)} controlled players, "
@@ -46,12 +47,12 @@ class Layout:
             )
         return observations
 
-    def infer_shapes(self, observations: Any) -> tuple[Any, ...]:
+    def infer_shapes(self, observations: ByPlayer) -> tuple[Any, ...]:
         """The shape of one observation of each distinct player, for a game that has no distribution to tell it."""
         game = self.game
 
-        def shapes(tree: Any, leading: int) -> Any:
-            def one(leaf: Any) -> jax.ShapeDtypeStruct:
+        def shapes(tree: PyTree, leading: int) -> PyTree:
+            def one(leaf: Numbers) -> jax.ShapeDtypeStruct:
                 return jax.ShapeDtypeStruct(np.shape(leaf)[leading + len(self.batch) :], game.dtype)
 
             return jax.tree.map(one, tree, is_leaf=_is_number_list)
@@ -64,7 +65,7 @@ class Layout:
         # What rivals see is never used; their own action's shape suits every structure of estimate.
         return tuple(shapes(seen[i], 1) if i in seen else game.action_shape(i) for i in range(game.players))
 
-    def _checked(self, given: Any, like: Any, leading: tuple[int, ...], axes: str) -> Any:
+    def _checked(self, given: PyTree, like: PyTree, leading: tuple[int, ...], axes: str) -> PyTree:
         shapes, structure = jax.tree.flatten(like)
         expected = [(*leading, *self.batch, *shape.shape) for shape in shapes]
         try:
@@ -90,12 +91,12 @@ class Layout:
         whole[:, self.players] = own
         return whole
 
-    def losses(self, observations: Any) -> np.ndarray:
+    def losses(self, observations: ByPlayer) -> np.ndarray:
         """(actions, players), averaged over the batch."""
         like, leading = jax.ShapeDtypeStruct((), self.game.dtype), (self.actions, len(self.players))
         return self._of_all_players(self._checked(observations, like, leading, "deployed action, player").mean(2))
 
-    def data(self, observations: Any, shapes: tuple[Any, ...]) -> Any:
+    def data(self, observations: ByPlayer, shapes: tuple[Any, ...]) -> Any:
         """Every player's observations, with the deployed actions first and a batch axis; zeros for rivals."""
         if self.game.alike:
             own = self._checked(observations, shapes[0], (self.actions, len(self.players)), "deployed action, player")

@@ -1,5 +1,6 @@
 """What one step of a run does, written for a single run: ask, draw, tell."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,19 +10,21 @@ import jax.numpy as jnp
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
 from jaxgames.equilibria.gradient_check import without_jumps
 from jaxgames.problem import checks, keys
-from jaxgames.problem.distributions import BlackBox, Draw, ScoreFunction, batch_mean, updated_baseline
-from jaxgames.problem.game import Game
+from jaxgames.problem.distributions import Draw, batch_mean, updated_baseline
 from jaxgames.problem.players import row, squared_norm, stack
+from jaxgames.problem.prepared import PreparedGame
 from jaxgames.results.run import RunState
-from jaxgames.tracing.traced import shape_of
+from jaxgames.tracing.arrays import shape_of
+from jaxgames.tracing.guard import call_guarded
+from jaxgames.types import Action, AlgorithmState, ByPlayer, JointAction, Key, Numbers, Observation, Player, PyTree
 
 # Streams of the run's key. Each stage has its own for the algorithm and for every deployed action.
 _INIT, METRICS_STREAM, _DYNAMICS, _FIRST_STAGE, _PER_STAGE = 0, 1, 2, 3, 128
 
 
-def playable(game: Game, algorithm: Algorithm) -> Game:
+def checked_for(game: PreparedGame, algorithm: Algorithm) -> PreparedGame:
     """The game, if it can give the algorithm what that uses."""
-    if algorithm.uses == "gradient" and game.has_distribution(BlackBox):
+    if algorithm.uses == "gradient" and not game.has_gradient:
         raise ValueError(
             f"{type(algorithm).__name__} needs the derivative of the distribution, got a BlackBox; derivative_free, "
             "adaptive_gradient, certainty_equivalent, repeated_gradient and repeated_retraining do not"
@@ -29,14 +32,16 @@ def playable(game: Game, algorithm: Algorithm) -> Game:
     return game if algorithm.uses == "loss" else without_jumps(game)
 
 
-def check_values(game: Game, algorithm: Algorithm, first: Any, steps: int) -> checks.Validity:
+def check_values(game: PreparedGame, algorithm: Algorithm, first: Numbers, steps: int) -> checks.Validity:
     """Check the algorithm's numbers at the first and last step, where a schedule is at its extremes."""
     first = checks.numpy_for(first).asarray(first, game.dtype)
+    if not algorithm.has_schedule:
+        return algorithm.check(game, first)
     return algorithm.check(game, first) & algorithm.check(game, first + (steps - 1))
 
 
-def turn_of(game: Game, words: jax.Array, step: jax.Array, stage: int) -> Turn:
-    return Turn(step.astype(game.dtype), stage, keys.stream(words, _stream(stage), step))
+def turn_of(game: PreparedGame, key_data: jax.Array, step: jax.Array, stage: int) -> Turn:
+    return Turn(step.astype(game.dtype), stage, keys.stream(key_data, _stream(stage), step))
 
 
 def _stream(stage: int, deployment: int = -1) -> int:
@@ -45,8 +50,14 @@ def _stream(stage: int, deployment: int = -1) -> int:
     return _FIRST_STAGE + stage * _PER_STAGE + deployment + 1
 
 
-def ask(game: Game, algorithm: Algorithm, state: Any, turn: Turn) -> list[Any]:
-    actions = algorithm.ask(game, state, turn)
+def _call(algorithm: Algorithm, method: str, *arguments: PyTree) -> PyTree:
+    """A method of the algorithm, with its indices checked if the user wrote it."""
+    call = functools.partial(getattr(algorithm, method), *arguments)
+    return call_guarded(call, f"{type(algorithm).__name__}.{method}") if algorithm.is_users_own else call()
+
+
+def ask(game: PreparedGame, algorithm: Algorithm, state: AlgorithmState, turn: Turn) -> list[Any]:
+    actions = _call(algorithm, "ask", game, state, turn)
     if not isinstance(actions, list) or not actions or not all(checks.same_shapes(x, game.x0) for x in actions):
         raise ValueError(
             f"{type(algorithm).__name__}.ask must return a list of joint actions, each of shape "
@@ -55,14 +66,16 @@ def ask(game: Game, algorithm: Algorithm, state: Any, turn: Turn) -> list[Any]:
     return actions
 
 
-def feedback_from(game: Game, uses: str, deployed: Any, data: Any, draw_keys: Any, baseline: Any) -> Feedback:
+def feedback_from(
+    game: PreparedGame, uses: str, deployed: JointAction, data: ByPlayer, draw_keys: Any, baseline: Numbers
+) -> Feedback:
     """What an algorithm is told of these observations. `draw_keys` is None for data from outside."""
 
-    def loss(i: Any, batch: Any) -> jax.Array:
+    def loss(i: Player, batch: PyTree) -> jax.Array:
         return batch_mean(lambda z: game.loss_of(i)(deployed, z), batch)
 
-    def gradient(i: Any, batch: Any, batch_keys: Any, own_baseline: Any) -> Any:
-        def objective(z: Any, key: Any) -> Any:
+    def gradient(i: Player, batch: PyTree, batch_keys: Any, own_baseline: Numbers) -> Action:
+        def objective(z: Observation, key: Key | None) -> Any:
             draw = Draw(game.params, i, deployed, z, key, own_baseline)
             return game.distribution_of(i).objective(game.loss_of(i), draw)
 
@@ -78,8 +91,10 @@ def feedback_from(game: Game, uses: str, deployed: Any, data: Any, draw_keys: An
     )
 
 
-def tell(game: Game, algorithm: Algorithm, state: RunState, turn: Turn, feedback: Sequence[Feedback]) -> RunState:
-    moved = algorithm.tell(game, state.algorithm, turn, feedback)
+def tell(
+    game: PreparedGame, algorithm: Algorithm, state: RunState, turn: Turn, feedback: Sequence[Feedback]
+) -> RunState:
+    moved = _call(algorithm, "tell", game, state.algorithm, turn, feedback)
     if not checks.same_shapes(moved, state.algorithm):
         raise ValueError(
             f"{type(algorithm).__name__}.tell must return a state like that of init, of shape "
@@ -91,13 +106,19 @@ def tell(game: Game, algorithm: Algorithm, state: RunState, turn: Turn, feedback
 
 
 def _observe(
-    game: Game, algorithm: Algorithm, deployed: Any, words: jax.Array, stream: int, step: Any, baseline: Any
+    game: PreparedGame,
+    algorithm: Algorithm,
+    deployed: JointAction,
+    key_data: jax.Array,
+    stream: int,
+    step: Numbers,
+    baseline: Numbers,
 ) -> Feedback:
-    def draw(i: Any) -> list[Any]:
-        key = game.key_of(i, words, stream, step)
+    def draw(i: Player) -> list[Any]:
+        key = game.key_of(i, key_data, stream, step)
         batch = key[None] if algorithm.batch_size == 1 else keys.several(key, algorithm.batch_size)
 
-        def sample(key: jax.Array) -> Any:
+        def sample(key: jax.Array) -> Observation:
             return game.distribution_of(i).sample(game.params, i, deployed, key)
 
         data = jax.tree.map(lambda leaf: leaf[None], sample(key)) if len(batch) == 1 else jax.vmap(sample)(batch)
@@ -107,16 +128,16 @@ def _observe(
     return feedback_from(game, algorithm.uses, deployed, data, draw_keys, baseline)
 
 
-def current(game: Game, state: RunState) -> Game:
+def current(game: PreparedGame, state: RunState) -> PreparedGame:
     """The game as its dynamics have left it."""
     return game if game.dynamics is None else game.unchecked(params=state.params)
 
 
-def start(game: Game, algorithm: Algorithm, words: jax.Array) -> RunState:
-    key = keys.stream(words, _INIT)
-    first = jax.tree.map(jnp.asarray, algorithm.init(game, key))
+def start(game: PreparedGame, algorithm: Algorithm, key_data: jax.Array) -> RunState:
+    key = keys.stream(key_data, _INIT)
+    first = jax.tree.map(jnp.asarray, _call(algorithm, "init", game, key))
 
-    def count_actions(state: Any, key: jax.Array) -> Any:
+    def count_actions(state: AlgorithmState, key: jax.Array) -> PyTree:
         turns = [Turn(jnp.zeros((), game.dtype), stage, key) for stage in range(algorithm.stages)]
         return [0 for turn in turns for _ in ask(game, algorithm, state, turn)]
 
@@ -129,28 +150,31 @@ def start(game: Game, algorithm: Algorithm, words: jax.Array) -> RunState:
         algorithm=first,
         deployed=stack([x] * actions),
         params=None if game.dynamics is None else game.params,
-        baseline=jnp.zeros(game.players, game.dtype) if game.has_distribution(ScoreFunction) else None,
+        baseline=jnp.zeros(game.players, game.dtype) if game.uses_scores else None,
     )
 
 
-def advance(game: Game, algorithm: Algorithm, words: jax.Array, state: RunState, step: jax.Array) -> RunState:
+def advance(
+    game: PreparedGame, algorithm: Algorithm, key_data: jax.Array, state: RunState, step: jax.Array
+) -> RunState:
     game, deployed = current(game, state), list[Any]()
     for stage in range(algorithm.stages):
-        turn = turn_of(game, words, step, stage)
+        turn = turn_of(game, key_data, step, stage)
         actions = ask(game, algorithm, state.algorithm, turn)
         feedback = [
-            _observe(game, algorithm, x, words, _stream(stage, k), step, state.baseline) for k, x in enumerate(actions)
+            _observe(game, algorithm, x, key_data, _stream(stage, k), step, state.baseline)
+            for k, x in enumerate(actions)
         ]
         state, deployed = tell(game, algorithm, state, turn, feedback), deployed + actions
     state = state.replace(deployed=jax.tree.map(lambda leaf: leaf.astype(game.dtype), stack(deployed)))
     if game.dynamics is None:
         return state
     typical = row(state.deployed, 0) if len(deployed) == 1 else jax.tree.map(lambda leaf: leaf.mean(0), state.deployed)
-    dynamics_key = keys.stream(words, _DYNAMICS, step)
+    dynamics_key = keys.stream(key_data, _DYNAMICS, step)
     return state.replace(params=game.dynamics(game.params, typical, step.astype(game.dtype), dynamics_key))
 
 
-def answer(game: Game, algorithm: Algorithm, state: RunState) -> tuple[Any, jax.Array]:
-    """The current x, and whether it is sound. An x too large to square has diverged as well."""
-    x = algorithm.point(current(game, state), state.algorithm)
+def answer(game: PreparedGame, algorithm: Algorithm, state: RunState) -> tuple[Any, jax.Array]:
+    """The current x, and whether it is finite. An x too large to square has diverged as well."""
+    x = _call(algorithm, "point", current(game, state), state.algorithm)
     return x, jnp.isfinite(squared_norm(x))

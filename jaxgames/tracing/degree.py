@@ -1,64 +1,50 @@
-"""How high a polynomial a graph is in some of its inputs."""
+"""How high a polynomial a function is in some of its arguments."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from jaxgames.tracing.graph import Graph, Op, Slot, is_call
-from jaxgames.tracing.traced import is_float
-
-_LINEAR = frozenset(
-    [
-        "add",
-        "add_any",
-        "broadcast_in_dim",
-        "concatenate",
-        "convert_element_type",
-        "copy",
-        "cumsum",
-        "dynamic_slice",
-        "dynamic_update_slice",
-        "gather",
-        "neg",
-        "pad",
-        "reduce_sum",
-        "reshape",
-        "rev",
-        "scatter",
-        "scatter-add",
-        "select_n",
-        "slice",
-        "split",
-        "squeeze",
-        "stack",
-        "sub",
-        "tile",
-        "transpose",
-        "unstack",
-    ]
-)
+from jaxgames.tracing.arrays import is_float
+from jaxgames.tracing.flow import Analysis
+from jaxgames.tracing.graph import Op, Slot
+from jaxgames.tracing.primitives import Trait
+from jaxgames.tracing.traced import Traced
 
 
-def _degree_of(op: Op, degrees: list[float]) -> float:
-    if not any(degrees):
+class _Degree(Analysis[float]):
+    unknown = math.inf
+
+    def constant(self, slot: Slot) -> float:
         return 0
-    if not all(is_float(slot.aval) for slot in op.outputs):
-        return math.inf
-    if op.name in _LINEAR:
-        return max(degrees)
-    if op.name in ("mul", "dot_general"):
-        return sum(degrees)
-    if op.name == "div" and not degrees[1]:
-        return degrees[0]
-    power = {"square": 2, "integer_pow": op.params.get("y"), "pow": op.inputs[-1].constant}.get(op.name)
-    if power is None or power not in (0, 1, 2, 3):
-        return math.inf
-    return degrees[0] * int(power) if power else 0
+
+    def either(self, a: float, b: float) -> float:
+        return max(a, b)
+
+    def chosen(self, op: Op, deciding: float, fact: float) -> float:
+        return math.inf if deciding else fact
+
+    def apply(self, op: Op, facts: Sequence[float]) -> float:
+        if not any(facts):
+            return 0
+        if not all(is_float(slot.aval) for slot in op.outputs):
+            return math.inf
+        if op.has(Trait.LINEAR):
+            return max(facts)
+        if op.name in ("mul", "dot_general"):
+            return sum(facts)
+        if op.name == "div" and not facts[1]:
+            return facts[0]
+        power = {"square": 2, "integer_pow": op.params.get("y"), "pow": op.inputs[-1].constant}.get(op.name)
+        if power is None or power not in (0, 1, 2, 3):
+            return math.inf
+        return facts[0] * int(power) if power else 0
 
 
-def degree(graph: Graph, variables: Iterable[Slot]) -> float:
-    """An upper bound on the degree of the outputs in `variables`; infinite unless they are clearly polynomials."""
-    graph = graph.inlined(is_call)
-    degrees: dict[Slot, float] = dict.fromkeys(variables, 1)
-    for op in graph.ops:
-        degrees.update(dict.fromkeys(op.outputs, _degree_of(op, [degrees.get(slot, 0) for slot in op.inputs])))
-    return max((degrees.get(slot, 0) for slot in graph.outputs), default=0)
+def degree(traced: Traced, variables: slice = slice(None)) -> float:
+    """An upper bound on the degree in these leaves of the arguments; infinite unless it is clearly a polynomial."""
+    chosen = traced.arguments[variables]
+    return max(_Degree().follow(traced.graph, [slot in chosen for slot in traced.graph.inputs]), default=0)
+
+
+def dependent_results(traced: Traced) -> list[bool]:
+    """For each leaf of the result, whether it depends on the arguments at all."""
+    return list(map(bool, _Degree().follow(traced.graph, [slot in traced.arguments for slot in traced.graph.inputs])))

@@ -1,76 +1,72 @@
-"""A text that two graphs share only if they compute the same thing."""
+"""A text that two graphs share only if they compute the same thing, and digests of arrays."""
 
 import hashlib
 import re
-import types
-import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr
 
-# jax.numpy's own jitted functions give the same jaxpr object on every trace.
-_known: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+from jaxgames.tracing.primitives import Trait
+from jaxgames.types import Numbers, PyTree
+
+if TYPE_CHECKING:
+    from jaxgames.tracing.graph import Graph, Op, Slot
 
 
-def describe(graph: Any, graph_of: Callable[[Any], Any], derivatives: bool = True) -> str:
+def describe(graph: "Graph", derivatives: bool = True) -> str:
     names = {slot: f"{number}:{slot.aval.dtype}{slot.aval.shape}" for number, slot in enumerate(graph.inputs)}
 
-    def operands(slots: Any) -> str:
+    def operands(slots: Iterable["Slot"]) -> str:
         return ",".join(names.get(slot) or f"{slot.aval.dtype}={array_digest(slot.constant)}" for slot in slots)
 
-    def parameter(value: Any) -> str:
-        if isinstance(value, (Jaxpr, ClosedJaxpr)):
-            if value in _known:
-                return _known[value]
-            text = describe(graph_of(_closed(value)), graph_of, derivatives)
-            return _known.setdefault(value, text) if derivatives else text
-        if isinstance(value, (tuple, list)):
-            return f"({','.join(map(parameter, value))})"
-        return array_digest(value) if isinstance(value, (np.ndarray, jax.Array)) else repr(value)
+    def parameters(op: "Op") -> dict[str, object]:
+        if op.has(Trait.CUSTOM_RULE):
+            # The rule is a new closure on every trace, so compare what it computes.
+            return {"call": describe(op.body, derivatives), "rule": derivatives and _describe_rule(op, type(graph))}
+        found: dict[str, object] = {
+            name: ";".join(describe(body, derivatives) for body in op.bodies[name])
+            if name in op.bodies
+            else _describe_value(value)
+            for name, value in op.params.items()
+        }
+        if callback := op.params.get("callback"):
+            # Its text may leave things out, as NumPy's does for long arrays.
+            found["identity"] = f" at {id(getattr(callback, 'callback_func', callback)):#x}"
+        return found
 
     lines = [operands(graph.inputs)]
     for op in graph.ops:
-        params = op.params
-        if op.name in ("custom_jvp_call", "custom_vjp_call"):
-            # The rule is a new closure on every trace, so compare what it computes.
-            params = {"call": params["call_jaxpr"], "rule": derivatives and _describe_rule(op, graph_of)}
-        elif "callback" in params:
-            # Its text may leave things out, as NumPy's does for long arrays.
-            params = params | {
-                "identity": f" at {id(getattr(params['callback'], 'callback_func', params['callback'])):#x}"
-            }
-        lines.append(f"{op.name}[{','.join(f'{k}={parameter(v)}' for k, v in params.items())}]{operands(op.inputs)}")
+        lines.append(f"{op.name}[{','.join(f'{k}={v}' for k, v in parameters(op).items())}]{operands(op.inputs)}")
         for slot in op.outputs:
             names[slot] = str(len(names))
     return "\n".join([*lines, operands(graph.outputs)])
 
 
-def _closed(jaxpr: Any) -> Any:
-    if isinstance(jaxpr, ClosedJaxpr):
-        return jaxpr
-    variables = {"invars": [*jaxpr.constvars, *jaxpr.invars], "constvars": [], "outvars": jaxpr.outvars}
-    return types.SimpleNamespace(jaxpr=types.SimpleNamespace(eqns=jaxpr.eqns, **variables), consts=[])
+def _describe_value(value: object) -> str:
+    if isinstance(value, (tuple, list)):
+        return f"({','.join(map(_describe_value, value))})"
+    return array_digest(value) if isinstance(value, (np.ndarray, jax.Array)) else repr(value)
 
 
-def _describe_rule(op: Any, graph_of: Callable[[Any], Any]) -> str:
+def _describe_rule(op: "Op", graph_type: type["Graph"]) -> str:
     closed_over = op.params["num_consts"]
 
-    def pull_back(*arguments: Any) -> Any:
+    def pull_back(*arguments: jax.Array) -> PyTree:
         outputs, pull = jax.vjp(lambda *free: op.bind(*arguments[:closed_over], *free), *arguments[closed_over:])
         return pull(outputs)
 
     shapes = [jax.ShapeDtypeStruct(slot.aval.shape, slot.aval.dtype) for slot in op.inputs]
     try:
-        return describe(graph_of(jax.make_jaxpr(pull_back)(*shapes)), graph_of, derivatives=False)
-    except (TypeError, ValueError, NotImplementedError):
+        return describe(graph_type.of(jax.make_jaxpr(pull_back)(*shapes)), derivatives=False)
+    except Exception:
+        # The rule is the user's code. Whatever it raises now, it raises again if a derivative is ever taken.
         return "not differentiable"
 
 
-def array_digest(value: Any) -> str:
+def array_digest(value: Numbers) -> str:
     if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         with jax.ensure_compile_time_eval():
             value = jax.random.key_data(value)

@@ -2,10 +2,12 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, Self, dataclass_transform
+from typing import Self, dataclass_transform
 
 import jax
 import numpy as np
+
+from jaxgames.types import Array, PyTree, Structure
 
 
 def is_dynamic(leaf: object) -> bool:
@@ -13,13 +15,32 @@ def is_dynamic(leaf: object) -> bool:
     return type(leaf) not in (str, int, bool) and isinstance(leaf, (np.ndarray, Node, float, np.floating, jax.Array))
 
 
-def dynamic_leaves(tree: Any) -> list[Any]:
+def dynamic_leaves(tree: PyTree) -> list[Array]:
     return [leaf for leaf in jax.tree.leaves(tree) if is_dynamic(leaf)]
 
 
-def with_dynamic_leaves(tree: Any, leaves: Iterable[Any]) -> Any:
+def with_dynamic_leaves(tree: PyTree, leaves: Iterable[object]) -> PyTree:
     remaining = iter(leaves)
     return jax.tree.map(lambda leaf: next(remaining) if is_dynamic(leaf) else leaf, tree)
+
+
+# The structure of a node's fields, which of its leaves are dynamic, and the other leaves with their types.
+_Layout = tuple[Structure, tuple[bool, ...], tuple[tuple[type, object], ...]]
+
+
+@dataclasses.dataclass(frozen=True)
+class _NestedKey:
+    """The key of a leaf inside a field, which prints as `.params['cost']`."""
+
+    name: str
+    path: tuple[object, ...]
+
+    def __str__(self) -> str:
+        return f".{self.name}{jax.tree_util.keystr(self.path)}"
+
+
+def _key(path: tuple[PyTree, ...]) -> object:
+    return _NestedKey(path[0].key, path[1:]) if path[1:] else jax.tree_util.GetAttrKey(path[0].key)
 
 
 def _is_node(value: object) -> bool:
@@ -39,9 +60,9 @@ class Node:
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False)(cls)
         cls._names = tuple(field.name for field in dataclasses.fields(cls))  # type: ignore[arg-type]
-        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+        jax.tree_util.register_pytree_with_keys(cls, cls._flatten_with_keys, cls._unflatten, cls._flatten)
 
-    def _flatten(self) -> tuple[list[Any], Any]:
+    def _flatten(self) -> tuple[list[PyTree], _Layout]:
         fields = {name: self.__dict__[name] for name in self._names}
         if "_split" in self.__dict__:
             # JAX puts ints and None where leaves were; they must stay leaves.
@@ -53,8 +74,15 @@ class Node:
         static = tuple((type(value), value) for value, keep in zip(values, dynamic, strict=True) if not keep)
         return [value for value, keep in zip(values, dynamic, strict=True) if keep], (structure, dynamic, static)
 
+    def _flatten_with_keys(self) -> tuple[list[tuple[object, PyTree]], _Layout]:
+        children, layout = self._flatten()
+        structure, dynamic, _ = layout
+        paths = [path for path, _ in jax.tree.leaves_with_path(structure.unflatten(dynamic))]
+        keys = [_key(path) for path, keep in zip(paths, dynamic, strict=True) if keep]
+        return list(zip(keys, children, strict=True)), layout
+
     @classmethod
-    def _unflatten(cls, layout: Any, children: Iterable[Any]) -> Self:
+    def _unflatten(cls, layout: _Layout, children: Iterable[PyTree]) -> Self:
         structure, dynamic, static = layout
         leaves, others = iter(children), iter(static)
         node = object.__new__(cls)
@@ -62,18 +90,18 @@ class Node:
         node.__dict__["_split"] = structure, dynamic
         return node
 
-    def _set(self, **fields: Any) -> None:
+    def _set(self, **fields: object) -> None:
         """Store cleaned arguments from `__post_init__`."""
         self.__dict__.update(fields)
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         """A copy with some fields changed, cleaned and checked as by the constructor."""
         node = self.unchecked(**changes)
         if hasattr(node, "__post_init__"):
             node.__post_init__()
         return node
 
-    def unchecked(self, **changes: Any) -> Self:
+    def unchecked(self, **changes: object) -> Self:
         """`replace`, for values that are known to be good."""
         if unknown := changes.keys() - set(self._names):
             raise TypeError(f"{type(self).__name__} has no field {min(unknown)!r}; it has {', '.join(self._names)}")

@@ -6,20 +6,21 @@ players interact through sums or neighbours, and no scatter.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxgames.tracing.graph import ELEMENTWISE, Op, Slot
+from jaxgames.tracing.graph import Op, Slot, Value
+from jaxgames.tracing.primitives import Trait
 from jaxgames.tracing.traced import trace
+from jaxgames.types import Action, JointAction, Player
 
 
 def _operands_by_row(op: Op) -> list[bool] | None:
     """Which operands are needed only in the selected row, or None if the operation needs all rows."""
     rows = op.outputs[0].aval.shape[:1]
-    if op.name in ELEMENTWISE:
+    if op.has(Trait.ELEMENTWISE):
         return [slot.aval.shape[:1] == rows for slot in op.inputs]
     if op.name == "broadcast_in_dim":
         return [op.params["broadcast_dimensions"][:1] == (0,) and op.inputs[0].aval.shape[:1] == rows]
@@ -33,13 +34,13 @@ def _operands_by_row(op: Op) -> list[bool] | None:
     return None
 
 
-def _updated(row: Any, update: Any, starts: list[Any], index: Any) -> Any:
+def _updated(row: Value, update: Value, starts: list[Value], index: Player) -> Value:
     if update.shape != row.shape:
         update = lax.dynamic_update_slice(row, update, [jnp.zeros_like(starts[0]), *starts[1:]])
     return jnp.where(jnp.asarray(starts[0], jnp.int32) == index, update, row)
 
 
-def _row_of(op: Op, operands: list[Any], index: Any) -> Any:
+def _row_of(op: Op, operands: list[Value], index: Player) -> Value:
     if op.name == "broadcast_in_dim":
         return op.bind(*operands, shape=(1, *op.params["shape"][1:]))[0]
     if op.name == "dynamic_update_slice":
@@ -49,7 +50,7 @@ def _row_of(op: Op, operands: list[Any], index: Any) -> Any:
     return op.bind(*operands)[0]
 
 
-def gradient_row(objective: Callable[[Any], Any], x: Any, index: Any) -> Any:
+def gradient_row(objective: Callable[[JointAction], jax.Array], x: JointAction, index: Player) -> Action:
     """`jax.tree.map(lambda g: g[index], jax.grad(objective)(x))`, for a concrete or traced index."""
     gradient = trace(jax.grad(objective), x, capture_floats=False)
     graph = gradient.graph.inlined()

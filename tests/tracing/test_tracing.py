@@ -5,10 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxgames.tracing import traced
 from jaxgames.tracing.degree import degree
 from jaxgames.tracing.rows import gradient_row
-from jaxgames.tracing.traced import compiled, trace
+from jaxgames.tracing.traced import trace
 
 X = np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
 
@@ -30,13 +29,6 @@ def test_numbers_inside_loops_and_custom_rules_tell_graphs_apart():
 
     for graph in (looping, with_rule):
         assert graph(2.0) == graph(2.0) != graph(3.0)
-
-
-def test_the_compile_cache_is_bounded():
-    scaled = compiled(lambda x, *, n: x)
-    for n in range(traced.CACHE_SIZE + 10):
-        jax.eval_shape(lambda n=n: scaled(1.0, n=n))
-    assert traced._jitted.cache_info().currsize == traced.CACHE_SIZE
 
 
 @pytest.mark.parametrize(
@@ -64,11 +56,16 @@ def test_gradient_rows_equal_those_of_the_whole_gradient(loss):
         (lambda x, c: c / x, math.inf),
         (lambda x, c: jnp.where(x > 0, x, 0), math.inf),
         (lambda x, c: jax.nn.relu(x), math.inf),
+        (lambda x, c: jax.lax.scan(lambda y, row: (c * y + row, None), x[0], x)[0], 1),
+        (lambda x, c: jax.lax.fori_loop(0, 1000, lambda k, y: y * x, x), math.inf),
+        (lambda x, c: jax.lax.cond(c > 0, lambda: x * x, lambda: x), 2),
+        (lambda x, c: jax.lax.cond(x[0, 0] > 0, lambda: 2 * x, lambda: x), math.inf),
+        (lambda x, c: jax.lax.while_loop(lambda y: y.sum() < 9, lambda y: 2 * y, x), math.inf),
     ],
 )
 def test_degree(function, expected):
     found = trace(function, X, 1.0)
-    assert degree(found.graph, found.arguments[:1]) == expected
+    assert degree(found, slice(1)) == expected
 
 
 def test_a_gradient_row_over_a_batch_never_forms_the_other_rows():

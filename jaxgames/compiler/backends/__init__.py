@@ -1,0 +1,1 @@
+"""The ways to run a program, each behind the interface of `interface.Backend`."""

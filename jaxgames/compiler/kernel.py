@@ -1,0 +1,185 @@
+"""Compile the calls that start and advance one tile of runs on one device."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import make_single_device_sharding
+
+from jaxgames.compiler.backends.interface import Backend, Refusal, Span
+from jaxgames.compiler.lanes.evaluation import with_lanes
+from jaxgames.compiler.program import Program
+from jaxgames.tracing.arrays import settings
+from jaxgames.tracing.caches import Cache
+from jaxgames.tracing.fast_call import Packing
+from jaxgames.tracing.graph import Value
+from jaxgames.types import Array
+
+# Each array that is sent to a device has a cost of its own, so inputs up to this size travel together.
+_LARGEST_PACKED = 2**12
+# Records come back in pieces that double in size from this, so that a call with few of them fetches little.
+_FIRST_PIECE_BYTES = 2**18
+
+
+class TileShape(NamedTuple):
+    """A tile is the runs that one call advances: `cells` × `seeds` of them, with room for so many `records`."""
+
+    cells: int
+    seeds: int
+    records: int
+
+    @property
+    def runs(self) -> int:
+        return self.cells * self.seeds
+
+
+class Advanced(NamedTuple):
+    """The results of one call, still on the device.
+
+    Attributes:
+        records: the pieces of each summary. First the metrics' means, as (records, *its shape, cells); then the roots
+            of their sums of squared deviations; then, if runs are kept, their values, with the seeds last.
+        answer: the program's answer, each part as (cells, seeds, *its shape).
+    """
+
+    state: list[jax.Array]
+    records: list[list[jax.Array]]
+    answer: list[jax.Array]
+
+    def first_records(self, count: int) -> list[np.ndarray]:
+        """So many rows of each summary, on the host."""
+        starts = [np.cumsum([0, *map(len, pieces)]) for pieces in self.records]
+        needed = [pieces[: np.searchsorted(ends, count)] for pieces, ends in zip(self.records, starts, strict=True)]
+        return [np.concatenate(pieces)[:count].copy() for pieces in jax.device_get(needed)]
+
+
+class Kernel(NamedTuple):
+    """Inputs are the program's fixed values as (*own shape, cells or 1, seeds or 1), after `packing.pack`.
+
+    Attributes:
+        start: (inputs) -> the first state.
+        advance: (inputs, state, [real seeds, first step, steps, *records]) -> `Advanced`. Other seeds are padding.
+    """
+
+    packing: Packing
+    start: jax.stages.Compiled
+    advance: jax.stages.Compiled
+
+
+def _moments(backend: Backend, values: jax.Array, count: jax.Array, axis: int) -> list[jax.Array]:
+    """Over the first `count` seeds: the mean, and the root of the sum of squared deviations from it."""
+    real = lax.broadcasted_iota(jnp.int32, values.shape, axis + values.ndim) < count
+    values = jnp.where(real, values, 0).astype(
+        np.promote_types(values.dtype, np.float32) if values.dtype.kind == "f" else np.float32
+    )
+    mean = backend.over_seeds("sum", values * (1 / count.astype(values.dtype)), axis)
+    # In units of the largest value, squares neither overflow nor vanish.
+    smallest = np.finfo(values.dtype).tiny
+    unit = jnp.clip(backend.over_seeds("max", jnp.abs(values), axis), smallest, 1 / smallest)
+    squares = backend.over_seeds("sum", jnp.where(real, (values - mean) * (1 / unit), 0) ** 2, axis)
+    return [jnp.squeeze(mean, axis), jnp.squeeze(jnp.sqrt(squares) * unit, axis)]
+
+
+def _pieces(rows: jax.Array) -> list[jax.Array]:
+    first = max(1, _FIRST_PIECE_BYTES * len(rows) // max(1, rows.size * rows.dtype.itemsize))
+    return jnp.split(rows, [first << k for k in range(len(rows).bit_length()) if first << k < len(rows)])
+
+
+class _Tile:
+    """The traced functions of a kernel."""
+
+    def __init__(self, program: Program, backend: Backend, shape: TileShape, keep_runs: bool, packing: Packing) -> None:
+        self.program, self.backend, self.keep_runs, self.packing = program, backend, keep_runs, packing
+        # Even lanes of size 1 make XLA pick layouts that it must copy between in every step.
+        self.rank = 0 if shape.runs == 1 else 2
+        self.cells_last = backend.cells_last(shape.cells, shape.seeds)
+        self.lanes = (shape.seeds, shape.cells) if self.cells_last else (shape.cells, shape.seeds)
+
+    def _reordered(self, value: Value) -> Value:
+        """Between (…, cells, seeds) and the order of the tile's lanes."""
+        return jnp.swapaxes(value, -1, -2) if self.cells_last else value
+
+    def _fixed(self, inputs: list[Array]) -> list[Value]:
+        values = self.packing.unpack(inputs)
+        return [self._reordered(value) if self.rank else value.reshape(value.shape[:-2]) for value in values]
+
+    def _for_all_runs(self, value: Value) -> Value:
+        value = with_lanes(value, 2 - self.rank)
+        return jnp.broadcast_to(value, (*value.shape[:-2], *self.lanes))
+
+    def start(self, inputs: list[Array]) -> list[Value]:
+        return self.backend.start(self.program, self._fixed(inputs))
+
+    def advance(self, inputs: list[Array], state: list[Value], schedule: jax.Array) -> Advanced:
+        def summarise(trace: list[Value]) -> list[Value]:
+            trace = list(map(self._for_all_runs, trace))
+            moments = [_moments(self.backend, values, schedule[0], -2 if self.cells_last else -1) for values in trace]
+            runs = map(self._reordered, trace if self.keep_runs else [])
+            return [*(mean for mean, _ in moments), *(deviation for _, deviation in moments), *runs]
+
+        fixed, span = self._fixed(inputs), Span(schedule[1], schedule[2], schedule[3:])
+        state, records = self.backend.advance(self.program, fixed, state, span, summarise)
+        answer = map(self._for_all_runs, self.backend.answer(self.program, fixed, state))
+        return Advanced(
+            state, list(map(_pieces, records)), [jnp.moveaxis(self._reordered(x), (-2, -1), (0, 1)) for x in answer]
+        )
+
+
+def _compiled(lowered: jax.stages.Lowered, options: dict[str, object]) -> jax.stages.Compiled:
+    try:
+        return lowered.compile(options or None)  # type: ignore[arg-type]
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        # The options are XLA's debug flags, which a release may drop.
+        if options:
+            raise Refusal(f"XLA does not compile it with the options {', '.join(options)}: {error}") from error
+        raise
+
+
+def compile_quickly(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+    """For a CPU program that takes microseconds however it is compiled, and that optimising would take far longer."""
+    options: dict[str, object] = {"xla_backend_optimization_level": 0}
+    if jax.__version_info__ < (0, 11):
+        options["xla_cpu_use_fusion_emitters"] = False
+    try:
+        return _compiled(lowered, options)
+    except Refusal:
+        return lowered.compile()
+
+
+_kernels = Cache[Kernel | str]()
+
+
+def compile_kernel(
+    program: Program, backend: Backend, inputs: Sequence[Array], shape: TileShape, keep_runs: bool, device: jax.Device
+) -> Kernel:
+    """Compile for one device, or raise a `Refusal`. Only the shapes of `inputs` matter.
+
+    Each device gets a program of its own: tiles need nothing of each other, and JAX 0.10 cannot partition Philox draws.
+    """
+
+    def compile_now() -> Kernel | str:
+        packing, sharding = Packing(list(inputs), _LARGEST_PACKED), make_single_device_sharding(device)
+        tile = _Tile(program, backend, shape, keep_runs, packing)
+        jit: Callable[..., jax.stages.Wrapped] = functools.partial(
+            jax.jit, in_shardings=sharding, out_shardings=sharding
+        )
+        try:
+            backend.check(device)
+            start = jit(tile.start).lower(packing.shapes)
+            state = [jax.ShapeDtypeStruct(part.shape, part.dtype) for part in start.out_info]
+            advance = jit(tile.advance).lower(
+                packing.shapes, state, jax.ShapeDtypeStruct((3 + shape.records,), np.int32)
+            )
+            return Kernel(packing, *(_compiled(part, backend.options(shape.runs)) for part in (start, advance)))
+        except Refusal as refusal:
+            return str(refusal)
+
+    shapes = tuple([(value.shape, value.dtype) for value in inputs])
+    found = _kernels.get((program, backend, shapes, shape, keep_runs, device, settings()), compile_now)
+    if isinstance(found, str):
+        raise Refusal(f"the back end {backend.name!r} cannot run this sweep: {found}")
+    return found

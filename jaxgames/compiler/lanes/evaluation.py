@@ -1,0 +1,106 @@
+"""Evaluate a graph for many runs at once, with the runs on trailing axes ("lanes").
+
+`vmap` moves the batch to the front, which leaves vector instructions a handful of numbers to work on. Here every value
+has its own shape followed by the lane axes, each of size 1 where the value does not vary along it.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxgames.compiler.lanes.lapack import lane_by_lane
+from jaxgames.compiler.lanes.rules import Rule, Shape, Style, expand, rule_for, vmapped
+from jaxgames.compiler.passes.storage import worth_storing
+from jaxgames.tracing.flow import loop_operands
+from jaxgames.tracing.graph import Graph, Op, Value, is_call
+from jaxgames.tracing.primitives import Trait
+
+
+def with_lanes(value: Value, rank: int) -> Value:
+    """A value that is the same in all lanes."""
+    return value.reshape((*value.shape, *[1] * rank))
+
+
+def varying(step: Graph, fixed: Sequence[bool], first_state: Sequence[bool]) -> list[bool]:
+    """Which parts of the state of `step(*fixed, *state, …)` come to vary along a lane, given what does at first."""
+    found = list(first_state)
+    while True:
+        reached = step.dependents(slot for slot, varies in zip(step.inputs, [*fixed, *found], strict=False) if varies)
+        now = [before or slot in reached for before, slot in zip(found, step.outputs, strict=True)]
+        if now == found:
+            return found
+        found = now
+
+
+def widened(step: Graph, fixed: Sequence[Value], state: Sequence[Value], rank: int) -> list[Value]:
+    """The first state of a loop over `step`, with all the lanes that it will come to vary along."""
+    state = list(state)
+    for axis in range(-rank, 0):
+        width = max(value.shape[axis] for value in (*fixed, *state))
+        inputs, first = ([value.shape[axis] > 1 for value in values] for values in (fixed, state))
+        for k, varies in enumerate(varying(step, inputs, first)):
+            shape = list(state[k].shape)
+            shape[axis] = width if varies else 1
+            state[k] = jnp.broadcast_to(state[k], shape)
+    return state
+
+
+def _while(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
+    """All lanes loop until the last is done; the others keep their values."""
+    test, body = op.bodies["cond_jaxpr"][0].inlined(is_call), op.body.inlined(is_call)
+    (tested, fixed, state), rank = loop_operands(op, operands), len(lanes)
+    state, one_by_one = widened(body, fixed, state, rank), style.on_cpu and op.contains(Trait.LAPACK)
+
+    def is_going(state: list[Value]) -> jax.Array:
+        return evaluate(test, [*tested, *state], rank, style)[0]
+
+    def advance(carry: tuple[jax.Array, list[Value]]) -> tuple[jax.Array, list[Value]]:
+        going, state = carry
+        moved = evaluate(body, [*fixed, *state], rank, style)
+        state = [jnp.broadcast_to(new, old.shape) for new, old in zip(moved, state, strict=True)]
+        if going.size > 1:
+            state = [lax.select(expand(going, a.shape, rank), a, b) for a, b in zip(state, carry[1], strict=True)]
+        return is_going(state), state
+
+    def loop() -> list[Value]:
+        if one_by_one:
+            return lane_by_lane(op, operands, lanes, style)
+        return lax.while_loop(lambda carry: carry[0].any(), advance, (going, state))[1]
+
+    if one_by_one or jax.eval_shape(is_going, state).size > 1:
+        state = [jnp.broadcast_to(value, (*value.shape[:-rank], *lanes)) for value in state]
+    # Without the branch, XLA computes the invariants of a loop that may never be entered.
+    going = is_going(state)
+    return lax.cond(going.any(), loop, lambda: state)
+
+
+def _rule(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> Rule:
+    if math.prod(lanes) == 1 or any(x.size == 0 for x in operands) or op.has_effects:
+        return vmapped
+    if op.name == "while" and style.rules:
+        return _while
+    if style.on_cpu and op.contains(Trait.LAPACK):
+        return lane_by_lane
+    return rule_for(op) if style.rules else vmapped
+
+
+def evaluate(graph: Graph, arguments: Iterable[Value], rank: int, style: Style) -> list[Value]:
+    """Evaluate a graph whose arguments, and results, end in `rank` lane axes. An unused argument may be None."""
+    arguments = list(arguments)
+    if all(x is None or math.prod(x.shape[x.ndim - rank :]) == 1 for x in arguments):
+        results = graph(None if x is None else x.reshape(x.shape[: x.ndim - rank]) for x in arguments)
+        return [
+            with_lanes(jnp.asarray(y, slot.aval.dtype), rank) for y, slot in zip(results, graph.outputs, strict=True)
+        ]
+    stored = worth_storing(graph) if style.barriers else set()
+
+    def apply(op: Op, *operands: Value) -> list[Value]:
+        lanes = np.broadcast_shapes((1,) * rank, *(x.shape[-rank:] for x in operands))
+        results = _rule(op, operands, lanes, style)(op, operands, lanes, style)
+        return [style.stored(y) if slot in stored else y for y, slot in zip(results, op.outputs, strict=True)]
+
+    return graph(arguments, apply, lambda slot: with_lanes(jnp.asarray(slot.constant, slot.aval.dtype), rank))

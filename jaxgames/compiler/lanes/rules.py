@@ -1,0 +1,191 @@
+"""One operation on values that end in lane axes.
+
+Sums and small matrix products become chains of vector additions, which XLA's CPU backend does not form by itself.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxgames.compiler.passes.storage import CHAIN
+from jaxgames.compiler.program import terms
+from jaxgames.tracing.graph import Op, Value
+from jaxgames.tracing.primitives import REDUCTIONS, Trait
+
+Shape = tuple[int, ...]
+_LONGEST_PRODUCT = 32
+# On an accelerator, a chain saves a launch for a small product or sum, and wastes the device on a large one.
+_MOST_CHAINED_WORK = 2048
+
+
+class Style(NamedTuple):
+    """How operations are laid out.
+
+    Attributes:
+        on_cpu: whether the device is a CPU, where LAPACK must get one matrix at a time.
+        for_cpu: whether to make chains of any length, as suits a CPU.
+        barriers: whether to tell XLA which values to store. Each barrier costs a launch on an accelerator.
+        rules: whether to use this module's rules. Without them, every operation goes through `vmap`.
+    """
+
+    on_cpu: bool
+    for_cpu: bool
+    barriers: bool
+    rules: bool = True
+
+    def stored(self, value: Value) -> Value:
+        return lax.optimization_barrier(value) if self.barriers else value
+
+    def chains(self, op: Op) -> bool:
+        work = terms(op) * op.outputs[0].aval.size
+        return self.for_cpu or (terms(op) <= _LONGEST_PRODUCT and work <= _MOST_CHAINED_WORK)
+
+
+Rule = Callable[[Op, Sequence[Value], Shape, Style], list[Value]]
+
+
+def fold(combine: Callable[[Value, Value], Value], x: jax.Array, axis: int, style: Style) -> jax.Array:
+    """Reduce over one axis with elementwise operations, in chains of bounded length."""
+    length = x.shape[axis]
+    width = -(-length // CHAIN)
+    parts = [lax.slice_in_dim(x, start, start + width, axis=axis) for start in range(0, length - width + 1, width)]
+    total = functools.reduce(combine, parts)
+    if width == 1:
+        return lax.squeeze(total, [axis])
+    total = fold(combine, style.stored(total), axis, style)
+    rest = lax.slice_in_dim(x, len(parts) * width, length, axis=axis)
+    return combine(total, fold(combine, rest, axis, style)) if rest.size else total
+
+
+def expand(x: jax.Array, shape: Shape, rank: int) -> jax.Array:
+    """Broadcast a value to a shape that starts with its own axes and ends in `rank` lanes."""
+    own = x.ndim - rank
+    return lax.broadcast_in_dim(x, shape, (*range(own), *range(len(shape) - rank, len(shape))))
+
+
+def _elementwise(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
+    shape = (*op.outputs[0].aval.shape, *lanes)
+    return op.bind(*(expand(x, shape, len(lanes)) for x in operands))
+
+
+def _reduce(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
+    (x,) = operands
+    if not style.chains(op):
+        return op.bind(x)
+    # The longest axis first, so that what is stored in between is small.
+    for done, axis in enumerate(sorted(op.params["axes"], key=lambda axis: -x.shape[axis])):
+        x = style.stored(x) if done and x.shape[axis] > 1 else x
+        x = jnp.expand_dims(fold(REDUCTIONS[op.name], x, axis, style), axis)
+    return [lax.squeeze(x, op.params["axes"])]
+
+
+def _align(x: jax.Array, op: Op, side: int, shape: Shape, keep_inner: bool) -> jax.Array:
+    """Broadcast one operand of a matrix product to (contracted axes, if kept, then the axes of the result)."""
+    summed, kept = (axes[side] for axes in op.params["dimension_numbers"])
+    own, skip = op.inputs[side].aval.ndim, len(summed) * keep_inner
+    free = [axis for axis in range(own) if axis not in (*summed, *kept)]
+    first_free = op.outputs[0].aval.ndim - len(free) if side else len(kept)
+    place = {axis: k for k, axis in enumerate(summed) if keep_inner}
+    place |= {axis: skip + k for k, axis in [*enumerate(kept), *enumerate(free, first_free)]}
+    places = [place[axis] for axis in sorted(place)]
+    places += range(len(shape) - (x.ndim - len(places)), len(shape))
+    return lax.broadcast_in_dim(
+        lax.transpose(x.astype(op.outputs[0].aval.dtype), np.argsort(places)), shape, sorted(places)
+    )
+
+
+def _dot(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
+    contracted = op.params["dimension_numbers"][0]
+    out, rank = op.outputs[0].aval, len(lanes)
+    inner = tuple(op.inputs[0].aval.shape[axis] for axis in contracted[0])
+    if not style.chains(op) or not jnp.issubdtype(out.dtype, jnp.number) or out.dtype.itemsize < 4:
+        # Booleans have no sum, and a product of short floats is summed in longer ones.
+        return vmapped(op, operands, lanes)
+    is_long = math.prod(inner) > _LONGEST_PRODUCT
+    if is_long and out.size > 1 and any(math.prod(x.shape[-rank:]) == 1 for x in operands):
+        return vmapped(op, operands, lanes)
+    if is_long:
+        factors = (
+            _align(x, op, side, (*inner, *out.shape, *lanes), keep_inner=True) for side, x in enumerate(operands)
+        )
+        return [fold(lax.add, lax.mul(*factors).reshape(-1, *out.shape, *lanes), 0, style)]
+
+    def factor(side: int, index: Shape) -> jax.Array:
+        x = operands[side]
+        for axis, position in zip(contracted[side], index, strict=True):
+            x = lax.slice_in_dim(x, position, position + 1, axis=axis)
+        return _align(lax.squeeze(x, contracted[side]), op, side, (*out.shape, *lanes), keep_inner=False)
+
+    return [functools.reduce(lax.add, (factor(0, index) * factor(1, index) for index in np.ndindex(*inner)))]
+
+
+def _broadcast(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
+    shape = op.outputs[0].aval.shape
+    places = (*op.params["broadcast_dimensions"], *range(len(shape), len(shape) + len(lanes)))
+    return [lax.broadcast_in_dim(operands[0], (*shape, *lanes), places)]
+
+
+def _reshape(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
+    if op.params.get("dimensions") is not None and op.name == "reshape":
+        return vmapped(op, operands, lanes)
+    return [lax.reshape(operands[0], (*op.outputs[0].aval.shape, *lanes))]
+
+
+def _transpose(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
+    order = op.params["permutation"]
+    return [lax.transpose(operands[0], (*order, *range(len(order), operands[0].ndim)))]
+
+
+def _join(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
+    """Operations that name a leading axis and leave the trailing ones alone."""
+    return op.bind(*(jnp.broadcast_to(x, (*x.shape[: -len(lanes)], *lanes)) for x in operands))
+
+
+def _look_up(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
+    x, *indices = operands
+    if any(math.prod(index.shape[-len(lanes) :]) > 1 for index in indices):
+        return vmapped(op, operands, lanes)
+    indices = [index.reshape(index.shape[: -len(lanes)]) for index in indices]
+    sizes = (*op.params["slice_sizes"], *lanes)
+    if op.name == "dynamic_slice":
+        return op.bind(x, *indices, *[jnp.zeros_like(indices[0])] * len(lanes), slice_sizes=sizes)
+    numbers, own = op.params["dimension_numbers"], op.outputs[0].aval.ndim
+    numbers = numbers._replace(offset_dims=(*numbers.offset_dims, *range(own, own + len(lanes))))
+    return op.bind(x, *indices, dimension_numbers=numbers, slice_sizes=sizes)
+
+
+def vmapped(
+    op: Op,
+    operands: Sequence[Value],
+    lanes: Shape,
+    style: Style | None = None,
+    function: Callable[..., list[Value]] | None = None,
+) -> list[Value]:
+    """Value operation, by JAX's own batching rule or that of a `function` which stands for it."""
+    rank, function = len(lanes), function or op.bind
+    for axis in range(rank):
+        if lanes[axis] > 1:
+            function = jax.vmap(function, [-1 if x.shape[axis - rank] > 1 else None for x in operands], -1)
+    results = function(*(x.reshape(*x.shape[:-rank], *(n for n in x.shape[-rank:] if n > 1)) for x in operands))
+    return [jnp.reshape(y, (*slot.aval.shape, *lanes)) for y, slot in zip(results, op.outputs, strict=True)]
+
+
+_RULES: dict[str, Rule] = {
+    **dict.fromkeys(REDUCTIONS, _reduce),
+    **dict.fromkeys(["reshape", "squeeze"], _reshape),
+    **dict.fromkeys(["concatenate", "rev", "split", "stack", "unstack"], _join),
+    **dict.fromkeys(["dynamic_slice", "gather"], _look_up),
+    "broadcast_in_dim": _broadcast,
+    "dot_general": _dot,
+    "transpose": _transpose,
+}
+
+
+def rule_for(op: Op) -> Rule:
+    return _elementwise if op.has(Trait.ELEMENTWISE) else _RULES.get(op.name, vmapped)

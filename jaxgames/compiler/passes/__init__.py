@@ -1,0 +1,1 @@
+"""Rewrites and analyses of a step's graph. None changes what it computes, beyond rounding."""

@@ -1,0 +1,53 @@
+"""Remove the indexing that mapping over alike players leaves behind."""
+
+import jax
+import numpy as np
+
+from jaxgames.tracing.graph import Graph, Op, Value
+from jaxgames.tracing.traced import retraced
+
+# Constants larger than this are cheaper to compute than to store in the program.
+_LARGEST_CONSTANT = 2**16
+
+
+def _takes_every_row(op: Op, indices: np.ndarray) -> bool:
+    """Whether a gather is x[i] for i = 0, 1, …, N − 1."""
+    operand, numbers = op.inputs[0].aval, op.params["dimension_numbers"]
+    return (
+        tuple(op.params["slice_sizes"]) == (1, *operand.shape[1:])
+        and indices.shape[:-1] == operand.shape[:1]
+        and numbers.start_index_map[:1] == (0,)
+        and 0 not in numbers.offset_dims
+        and not numbers.operand_batching_dims
+        and np.array_equal(indices[:, 0], np.arange(len(indices)))
+        and not indices[:, 1:].any()
+    )
+
+
+def simplified(graph: Graph) -> Graph:
+    """The graph without gathers and selections whose outcome is known from constants alone."""
+    graph = graph.pruned()
+    unknown = graph.dependents([*graph.inputs, *(slot for op in graph.ops if op.must_run for slot in op.outputs)])
+    deciding = {op.outputs[0]: op.inputs[op.name == "gather"] for op in graph.ops if op.name in ("gather", "select_n")}
+    deciding = {
+        result: slot
+        for result, slot in deciding.items()
+        if result in unknown and slot not in unknown and slot.aval.size <= _LARGEST_CONSTANT
+    }
+    if not deciding:
+        return graph
+    constants = graph.between([], deciding.values())
+    with jax.core.eval_context():
+        known = dict(zip(deciding, jax.device_get(jax.jit(lambda: constants([]))()), strict=True))
+
+    def apply(op: Op, *operands: Value) -> list[Value]:
+        value = known.get(op.outputs[0]) if op.outputs else None
+        if value is None:
+            return op.bind(*operands)
+        if op.name == "select_n" and value.size and (value == value.flat[0]).all():
+            return [operands[1 + int(value.flat[0])]]
+        if op.name == "gather" and _takes_every_row(op, value):
+            return [jax.lax.reshape(operands[0], op.outputs[0].aval.shape)]
+        return op.bind(operands[0], value) if op.name == "gather" else op.bind(value, *operands[1:])
+
+    return retraced(graph.inputs, lambda *inputs: graph(inputs, apply))

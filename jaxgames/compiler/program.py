@@ -1,0 +1,119 @@
+"""What the compiler takes: one run, as four graphs over flat lists of arrays."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from jaxgames.tracing.caches import cached
+from jaxgames.tracing.graph import Graph, Op, Slot
+from jaxgames.tracing.primitives import Trait
+from jaxgames.tracing.traced import Traced
+from jaxgames.types import Array
+
+# The turns that a loop of unknown length is taken to make.
+_TYPICAL_TURNS = 20
+
+
+class Footprint(NamedTuple):
+    """The bytes of one run: its state, its draws in a step, what it works on in every step, and the most at once."""
+
+    state: int
+    drawn: int
+    working: int
+    peak: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """Every graph takes (*fixed, *state, step). The fixed values hold for the whole run; the last is its key's data.
+
+    Attributes:
+        identity: equal for programs that compute the same thing.
+        start: gives the first state, and does not read the state that it takes.
+        advance: gives the next state.
+        measure: gives the values to record.
+        answer: gives the values to keep from the end of the run.
+    """
+
+    identity: tuple[object, ...]
+    start: Graph = dataclasses.field(compare=False, repr=False)
+    advance: Graph = dataclasses.field(compare=False, repr=False)
+    measure: Graph = dataclasses.field(compare=False, repr=False)
+    answer: Graph = dataclasses.field(compare=False, repr=False)
+
+    @staticmethod
+    def of(start: Traced, advance: Traced, measure: Traced, answer: Traced) -> tuple["Program", list[Array]]:
+        """From traces of (*fixed, *state, step), where `start` takes no state. What they captured comes first."""
+        parts = start, advance, measure, answer
+        program = _joined(tuple(part.graph for part in parts), tuple(len(part.captured) for part in parts))
+        return program, [value for part in parts for value in part.captured]
+
+    @property
+    def graphs(self) -> tuple[Graph, ...]:
+        return self.start, self.advance, self.measure, self.answer
+
+    @property
+    def state_size(self) -> int:
+        return len(self.advance.outputs)
+
+    def state_slots(self, graph: Graph) -> tuple[Slot, ...]:
+        return graph.inputs[-1 - self.state_size : -1]
+
+    @functools.cached_property
+    def calls_python(self) -> bool:
+        return any(op.must_run for graph in self.graphs for op in graph.ops)
+
+    @functools.cached_property
+    def has_loop(self) -> bool:
+        """Whether a step may cost any amount, whatever the size of its arrays."""
+        return self.calls_python or self.advance.contains(Trait.LOOP) or self.measure.contains(Trait.LOOP)
+
+    @functools.cached_property
+    def footprint(self) -> Footprint:
+        state = sum(slot.bytes for slot in self.advance.outputs)
+        drawn = sum(op.outputs[0].bytes for op in self.advance.walk() if op.name == "random_bits")
+        step, measure = (_largest_value(g, g.inputs[-2 - self.state_size :]) for g in (self.advance, self.measure))
+        return Footprint(state, drawn, state + step, 2 * state + 4 * max(step, measure))
+
+
+@cached
+def _joined(graphs: tuple[Graph, ...], captured: tuple[int, ...]) -> Program:
+    def with_common_inputs(own: int) -> Graph:
+        graph = graphs[own]
+        numbers = [
+            slot if other == own else Slot(slot.aval)
+            for other, count in enumerate(captured)
+            for slot in graphs[other].inputs[:count]
+        ]
+        *arguments, step = graph.inputs[captured[own] :]
+        unused = [Slot(slot.aval) for slot in graph.outputs] if own == 0 else []
+        return graph.between([*numbers, *arguments, *unused, step], graph.outputs, effects=True)
+
+    return Program((*graphs, captured), *map(with_common_inputs, range(len(graphs))))
+
+
+def _largest_value(graph: Graph, varying: Iterable[Slot]) -> int:
+    reached = graph.dependents(varying)
+    ops = (inner for op in graph.ops if not reached.isdisjoint(op.inputs) for inner in op.walk())
+    return max([0, *(slot.bytes for op in ops for slot in op.outputs if hasattr(slot.aval, "dtype"))])
+
+
+def terms(op: Op) -> int:
+    """How many terms a matrix product or a reduction combines into one element."""
+    if op.name == "dot_general":
+        return math.prod(op.inputs[0].aval.shape[axis] for axis in op.params["dimension_numbers"][0][0])
+    return op.inputs[0].aval.size // max(1, op.outputs[0].aval.size) if op.name.startswith("reduce_") else 1
+
+
+def work(graph: Graph) -> int:
+    """Roughly how many operations on single numbers the graph takes."""
+
+    def of_op(op: Op) -> int:
+        if op.bodies and not op.has(Trait.WRITES):
+            turns = op.params.get("length", _TYPICAL_TURNS) if op.has(Trait.LOOP) else 1
+            return turns * sum(work(body) for bodies in op.bodies.values() for body in bodies)
+        return 0 if op.has(Trait.FREE) else sum(getattr(slot.aval, "size", 0) for slot in op.outputs) * terms(op)
+
+    return sum(map(of_op, graph.ops))

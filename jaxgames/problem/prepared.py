@@ -1,0 +1,195 @@
+"""A game whose functions are traced and checked: a pytree of arrays, whose structure says what it computes."""
+
+import dataclasses
+from typing import NoReturn
+
+import jax
+import jax.numpy as jnp
+
+from jaxgames.problem import keys
+from jaxgames.problem.distributions import Objective, batch_mean
+from jaxgames.problem.game import Game
+from jaxgames.problem.players import is_tuple, player, row, with_player
+from jaxgames.problem.sets import Set, no_interior
+from jaxgames.tracing.arrays import is_key
+from jaxgames.tracing.guard import Guard
+from jaxgames.tracing.node import Node, dynamic_leaves, with_dynamic_leaves
+from jaxgames.tracing.rows import gradient_row
+from jaxgames.tracing.traced import Traced
+from jaxgames.types import Action, Array, ByPlayer, JointAction, Key, Numbers, Params, Player, PyTree, Shapes, Step
+
+
+class PreparedGame(Game):
+    """What methods, metrics and solvers get. `prepare` makes one.
+
+    Attributes:
+        observation_shapes: the shapes of one observation of each distinct player.
+        unrolled: whether alike players were traced one by one, because their functions need `i` as a Python int.
+        controlled: the players that the method moves, or None for all.
+        whole_gradients: whether `own_gradient` takes the gradient in the whole joint action and then picks its row, as
+            the plain back end asks.
+    """
+
+    observation_shapes: tuple[Shapes, ...] = dataclasses.field(default=(), repr=False, init=False)
+    unrolled: bool = dataclasses.field(default=False, repr=False, init=False)
+    controlled: tuple[int, ...] | None = dataclasses.field(default=None, repr=False, init=False)
+    whole_gradients: bool = dataclasses.field(default=False, repr=False, init=False)
+
+    @staticmethod
+    def of(game: Game) -> "PreparedGame":
+        """The same fields in this class, as yet untraced."""
+        prepared = object.__new__(PreparedGame)
+        prepared._set(
+            **{name: getattr(game if name in Game._names else PreparedGame, name) for name in prepared._names}
+        )
+        return prepared
+
+    def as_written(self) -> Game:
+        game = object.__new__(Game)
+        game._set(**{name: getattr(self, name) for name in Game._names})
+        return game
+
+    @property
+    def shares_trace(self) -> bool:
+        return self.alike and not self.unrolled
+
+    @property
+    def has_data(self) -> bool:
+        return bool(jax.tree.leaves(self.observation_shapes)) or super().has_data
+
+    def observation_shape(self, i: Player) -> Shapes:
+        return entry(self.observation_shapes, i)
+
+    def own_gradient(self, objective: Objective, x: JointAction, i: Player) -> Action:
+        """The gradient in player i's action of a function of the joint action."""
+        if is_tuple(x):
+            return jax.grad(lambda own: objective(with_player(x, i, own)))(x[i])
+        return row(jax.grad(objective)(x), i) if self.whole_gradients else gradient_row(objective, x, i)
+
+    def static_gradient(self, x: JointAction, data: ByPlayer) -> JointAction:
+        """Each player's ∇_{x_i} ℓ_i(x, z_i) with its data held fixed, averaged over the batch."""
+
+        def gradient(i: Player, batch: PyTree) -> Action:
+            return self.own_gradient(lambda y: batch_mean(lambda z: self.loss_of(i)(y, z), batch), x, i)
+
+        return self.map_actions(gradient, data)
+
+    def where_controlled(self, own: JointAction, others: JointAction) -> JointAction:
+        """The joint action with `own` for the players that the method moves, and `others` for the rest."""
+        if self.controlled is None:
+            return own
+        for i in self.controlled:
+            others = with_player(others, i, player(own, i))
+        return others
+
+    def key_of(self, i: Player, key_data: jax.Array, stream: int, step: Step) -> Key:
+        """The key of player i's draw; see `keys.stream`."""
+        return keys.stream(key_data, stream, step, 0 if self.distribution_of(i).shared else i + 1)
+
+
+def entry(each: tuple[PyTree, ...], i: Player) -> PyTree:
+    """Player i's entry, of one for each player or one for all."""
+    return each[i if len(each) > 1 else 0]  # type: ignore[index]
+
+
+@jax.custom_jvp
+def refuse_derivative(value: Numbers) -> Numbers:
+    return value
+
+
+@refuse_derivative.defjvp
+def _refuse(primals: PyTree, tangents: PyTree) -> NoReturn:
+    raise TypeError(
+        "cannot differentiate through draws that are not differentiable (a ScoreFunction, a BlackBox, or a discrete "
+        "draw in a sampler): the result would miss how the distribution moves. Differentiate jg.nash or "
+        "jg.expected_loss of a ScoreFunction game instead. A sampled equilibrium of a loss with a kink (min, max, abs) "
+        "has no usable derivative either; smooth the kink, for instance with softplus"
+    )
+
+
+class TracedForPlayer(Node):
+    """One trace of a `function(params, i, x, last)`, where `last` is an observation or a key.
+
+    Attributes:
+        guard: present if an index may leave its range during a run.
+        stepwise: the positions of the inputs on which a draw depends only through a step.
+    """
+
+    traced: Traced
+    guard: Guard | None
+    stepwise: tuple[int, ...] = ()
+
+    def inputs(self, params: Params, i: Player, x: JointAction, last: PyTree) -> list[Array]:
+        return self.traced.inputs(i, dynamic_leaves(params), x, keys.convert(last) if is_key(last) else last)
+
+
+class TracedFunction(Node):
+    """A loss, sampler or log density: one trace for alike players, or one for each."""
+
+    traces: tuple[TracedForPlayer, ...]
+
+    def __call__(self, params: Params, i: Player, x: JointAction, last: PyTree) -> PyTree:
+        own = entry(self.traces, i)
+        inputs = own.inputs(params, i, x, last)
+        for position in own.stepwise:
+            inputs[position] = refuse_derivative(inputs[position])
+        return own.traced.out_tree.unflatten(own.traced.graph(inputs))
+
+
+class TracedDynamics(Node):
+    traced: Traced
+    guard: Guard | None
+
+    def __call__(self, params: Params, deployed: JointAction, step: Step, key: Key) -> Params:
+        return with_dynamic_leaves(params, self.traced(dynamic_leaves(params), deployed, step, key))
+
+
+class TracedConstraint(Node):
+    traced: Traced
+
+    def __call__(self, params: Params, x: JointAction) -> jax.Array:
+        return self.traced(dynamic_leaves(params), x)
+
+
+class TracedSet(Set):
+    """A set with code of the user's. Each tuple has one trace for alike players, or one for each.
+
+    Attributes:
+        kind: the name of its class.
+        projections: (i, action) -> the nearest point.
+        inner_projections: (i, action, margin) -> the same for the shrunk set; empty if the set cannot shrink.
+        radii: (i) -> the inradius; likewise.
+        player, margin: set by `of_player` and `shrunk`.
+    """
+
+    kind: str
+    is_separable: bool
+    projections: tuple[Traced, ...]
+    inner_projections: tuple[Traced, ...]
+    radii: tuple[Traced, ...]
+    player: Player = 0
+    margin: Numbers = None
+
+    @property
+    def separable(self) -> bool:  # type: ignore[override]
+        return self.is_separable
+
+    @property
+    def has_interior(self) -> bool:
+        return bool(self.radii)
+
+    def of_player(self, i: Player) -> "TracedSet":
+        return self.unchecked(player=i)
+
+    def nearest(self, action: Action) -> Action:
+        if self.margin is None:
+            return entry(self.projections, self.player)(self.player, action)
+        return entry(self.inner_projections, self.player)(self.player, action, self.margin)
+
+    def shrunk(self, margin: Numbers) -> "TracedSet":
+        return self.unchecked(margin=jnp.asarray(margin))
+
+    def inradius(self) -> Numbers:
+        if not self.radii:
+            raise no_interior(self.kind)
+        return entry(self.radii, self.player)(self.player)

@@ -1,0 +1,1 @@
+"""Many runs: grids, cells, references, tiles, threads, devices and checkpoints."""

@@ -1,0 +1,237 @@
+"""Build the cells of a sweep. Each is traced as soon as it is built, since the next may change what it reads."""
+
+import collections
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxgames.algorithms.mixed import as_algorithm
+from jaxgames.algorithms.protocol import Algorithm, Target
+from jaxgames.problem import checks
+from jaxgames.problem.cleaning import cast
+from jaxgames.problem.game import Game
+from jaxgames.problem.prepare import prepare
+from jaxgames.problem.prepared import PreparedGame
+from jaxgames.run import stepping
+from jaxgames.run.budget import Budget
+from jaxgames.run.metrics import Metrics, Reference, clean_metrics, moves
+from jaxgames.run.program import RunProgram, check_step_fits, program_of
+from jaxgames.sweeps import references
+from jaxgames.sweeps.grid import Grid, Maker, Position
+from jaxgames.sweeps.groups import Column, Group, Pool
+from jaxgames.sweeps.seeds import Flat, on_host, over_seeds
+from jaxgames.tracing.snapshot import is_inert, snapshot
+from jaxgames.types import Array, Key, PyTree, Structure, Validity
+
+
+class Request(NamedTuple):
+    """The arguments of `sweep` that decide its cells."""
+
+    game: Maker
+    algorithm: Maker
+    grid: Grid
+    key: Key
+    seeds: int
+    budget: Budget
+    reference: Reference
+    metrics: Metrics | None
+    whole_gradients: bool
+
+
+class Cell(NamedTuple):
+    """One point of the grid.
+
+    `prepared` is the game of its first seed, and `reference_error` the squared sampling error of its reference.
+    """
+
+    run: RunProgram
+    captured: list[Array]
+    prepared: PreparedGame
+    game: Flat
+    algorithm: Flat
+    reference: Flat
+    reference_error: float
+    target: Target
+    method_name: str
+
+
+class Cells(NamedTuple):
+    """`reference` says what kind of point the cells are measured against."""
+
+    cells: list[Cell]
+    groups: list[Group]
+    reference: str | None
+    dtype: np.dtype
+
+
+class _NoTarget(Exception):
+    """Some cell's automatic reference cannot be computed, so that no cell gets one."""
+
+
+class _Setting:
+    """One game of the grid, with the reference and the metrics, as they stand at one moment."""
+
+    def __init__(self, request: Request, make: Callable[..., Game], written: Game | None, pool: Pool) -> None:
+        """`written` is the game, unless it differs from seed to seed."""
+        self.request, self.make, self.written, self.pool = request, make, written, pool
+        self.flat = self.over_games(lambda game: prepare(game).unchecked(whole_gradients=request.whole_gradients))
+        self.game: PreparedGame = self.flat.at(0)
+        self.dtype = self.game.dtype
+        self._references: dict[Target, tuple[Flat, float]] = {}
+        self._programs: dict[tuple[object, ...], tuple[RunProgram, list[Array], int]] = {}
+
+    def over_games(self, function: Callable[[Game], PyTree], *reads: object) -> Flat:
+        """`function` of the game, for every seed if the game is random."""
+        if self.written is None:
+            flat = over_seeds(
+                lambda key: function(self.make(key=key)), (self.make, reads), self.request.key, self.request.seeds
+            )
+        else:
+            flat = Flat.of(function(self.written))
+        return flat._replace(leaves=self.pool(flat.leaves))
+
+    def _reference(self, target: Target) -> tuple[Flat, float]:
+        request, reference = self.request, self.request.reference
+        if reference is None or moves(self.game, reference):
+            return Flat.of(None), 0.0
+        if references.is_auto(reference) and not references.has_computable_target(self.game, target):
+            raise _NoTarget
+
+        def find(game: Game) -> PyTree:
+            prepared = prepare(game) if self.written is None else self.game
+            return references.find_reference(reference, game, prepared, target, request.budget.amount)
+
+        both = self.over_games(find, reference)
+        for leaf in both.leaves:
+            checks.require(np.isfinite(leaf), "the reference", "found for every seed's game", leaf)
+        return Flat(both.structure.children()[0], both.leaves[:-1], both.by_seed[:-1]), float(both.leaves[-1].mean())
+
+    def cell(self, written: Algorithm, flat: Flat) -> Cell:
+        """`written` is the algorithm of the first seed, and `flat` is that of all seeds with its schedules traced."""
+        request, target = self.request, written.target
+        purpose = target if references.is_auto(request.reference) else None
+        if (known := self._programs.get(kind := flat.kind)) is None:
+            stepping.checked_for(self.game, written)
+            if written.uses == "loss" and purpose and references.has_computable_target(self.game, target):
+                references.check_has_w(self.game)
+            stepping.check_values(self.game, written, 0, 1)
+            if purpose not in self._references:
+                self._references[purpose] = self._reference(purpose)
+            reference = request.reference if moves(self.game, request.reference) else self._references[purpose][0].at(0)
+            metrics = clean_metrics(request.metrics, reference is not None)
+            run, captured = program_of(self.game, flat.at(0), reference, metrics)
+            steps = request.budget.steps(run.observations_per_step)[0]
+            known = self._programs[kind] = run, self.pool(list(map(on_host, captured))), steps
+        run, captured, steps = known
+        stepping.check_values(self.game, written, 0, steps)
+        if self.written is None:
+            _check_every_seed(self.flat, flat, steps)
+        check_step_fits(run, [*captured, *self.flat.leaves, *flat.leaves], steps, self.dtype)
+        return Cell(
+            run, captured, self.game, self.flat, flat, *self._references[purpose], target, type(written).__name__
+        )
+
+
+def _check_every_seed(game: Flat, algorithm: Flat, steps: int) -> None:
+    def valid(game_leaves: list[Array], algorithm_leaves: list[Array]) -> Validity:
+        instance, method = game.structure.unflatten(game_leaves), algorithm.structure.unflatten(algorithm_leaves)
+        return instance.check() & stepping.check_values(instance, method, 0, steps)
+
+    if not any(game.by_seed + algorithm.by_seed):
+        return
+    axes = [[0 if varies else None for varies in part.by_seed] for part in (game, algorithm)]
+    for seed in np.flatnonzero(~np.asarray(jax.vmap(valid, axes)(game.leaves, algorithm.leaves)))[:1]:
+        valid(jax.tree.leaves(game.at(seed)), jax.tree.leaves(algorithm.at(seed)))
+
+
+class _Builder:
+    def __init__(self, request: Request) -> None:
+        self.request, self.pool, grid = request, Pool(), request.grid
+        self.is_random, self.sees_game = "key" in grid.game_takes, "game" in grid.algorithm_takes
+        given = [value for name in grid.algorithm_axes for value in grid.axes[name].values]
+        # All that a call of the algorithm function can reach, and so all that it can change.
+        self._reach = request.algorithm, tuple(value for value in given if type(value) not in (float, int, str))
+        self._is_inert = not callable(request.algorithm) or is_inert(self._reach)
+        self._seen: object = None
+
+    def _has_changed(self) -> bool:
+        """Whether the algorithm function may have changed what a game, a reference or a metric reads."""
+        if self._is_inert:
+            return False
+        before, self._seen = self._seen, snapshot(self._reach).key
+        return self._seen is None or self._seen != before
+
+    def of_game(self, at: Position, algorithms: dict[int, Position], cells: dict[int, Cell]) -> None:
+        """Add the cells of the game at one position, given the position of each one's algorithm."""
+        request, grid = self.request, self.request.grid
+        make, setting = grid.maker(request.game, grid.game_axes, at), None
+        number = next(iter(algorithms))
+        try:
+            game = None if self.is_random else make()
+            if not self.is_random:
+                checks.instance(game, "game", Game, "a jg.Game")
+            for number, own in algorithms.items():
+                make_algorithm = grid.maker(request.algorithm, grid.algorithm_axes, own)
+                flat = None
+                if self.sees_game and self.is_random:
+                    flat = over_seeds(
+                        functools.partial(_for_seed, make, make_algorithm),
+                        (make, make_algorithm),
+                        request.key,
+                        request.seeds,
+                    )
+                    written = flat.at(0)
+                else:
+                    written = as_algorithm(make_algorithm(game=game) if self.sees_game else make_algorithm())
+                if (len(algorithms) > 1 and self._has_changed()) or setting is None:
+                    setting = _Setting(request, make, game, self.pool)
+                flat = flat or Flat.of(written.with_traced_schedules(setting.dtype), setting.dtype)
+                cells[number] = setting.cell(written, flat)
+        except Exception as error:
+            if grid.axes:
+                error.add_note(f"In the sweep's cell {grid.describe(number)}.")
+            raise
+
+
+def _for_seed(make_game: Callable[..., Game], make_algorithm: Callable[..., Algorithm], key: Key) -> Algorithm:
+    game = make_game(key=key)
+    return cast(as_algorithm(make_algorithm(game=game)).with_traced_schedules(game.dtype), game.dtype)
+
+
+def _grouped(cells: list[Cell], budget: Budget) -> list[Group]:
+    members: dict[tuple[RunProgram, tuple[bool, ...], Structure], list[int]] = collections.defaultdict(list)
+    # Most neighbours have the very same program, which saves comparing them.
+    by_identity: dict[tuple[object, ...], list[int]] = {}
+    for number, cell in enumerate(cells):
+        by_seed = (False,) * len(cell.captured) + cell.game.by_seed + cell.algorithm.by_seed + cell.reference.by_seed
+        if (identity := (id(cell.run), by_seed)) not in by_identity:
+            by_identity[identity] = members[cell.run, by_seed, jax.tree.structure(cell.prepared.x0)]
+        by_identity[identity].append(number)
+
+    groups = []
+    for (run, by_seed, x_tree), group in members.items():
+        rows = [
+            [*c.captured, *c.game.leaves, *c.algorithm.leaves, *c.reference.leaves]
+            for c in map(cells.__getitem__, group)
+        ]
+        columns = list(map(Column.of, zip(*rows, strict=True), by_seed))
+        groups.append(Group(run, group, columns, x_tree, *budget.steps(run.observations_per_step)))
+    return groups
+
+
+def build_cells(request: Request) -> Cells:
+    by_game: dict[Position, dict[int, Position]] = collections.defaultdict(dict)
+    for number, (at, own) in enumerate(request.grid.cells()):
+        by_game[at][number] = own
+    built, builder = dict[int, Cell](), _Builder(request)
+    try:
+        for at, algorithms in by_game.items():
+            builder.of_game(at, algorithms, built)
+    except _NoTarget:
+        return build_cells(request._replace(reference=None))
+    cells = [built[number] for number in range(len(built))]
+    kind = references.describe_reference(request.reference, {cell.target for cell in cells})
+    return Cells(cells, _grouped(cells, request.budget), kind, cells[0].prepared.dtype)

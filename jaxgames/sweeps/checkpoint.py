@@ -1,0 +1,116 @@
+"""Save how far a sweep is, so that it can go on after being killed."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxgames.compiler import TileShape
+from jaxgames.results import archive
+from jaxgames.sweeps.cells import Cells, Request
+from jaxgames.sweeps.jobs import Progress
+from jaxgames.sweeps.seeds import Flat
+from jaxgames.tracing.fingerprint import array_digest, portable_digest
+from jaxgames.types import Array
+
+KIND, VERSION = "sweep checkpoint", 2
+# The things whose digests in version 1 depend on how that release traced. Running some seeds again checks them instead.
+_TRACED = ("game", "algorithm", "reference", "schedule, optimiser or metric")
+
+
+class Saved(NamedTuple):
+    """The jobs of a process are its tiles, in order.
+
+    Attributes:
+        shapes, backends: for each group, its tiles' shape and the name of the back end whose state they hold.
+        done: how many jobs are in `arrays`, which are those of each group's `Totals`.
+        under_way: the later jobs that had started, by number.
+        is_verified: whether the file is known to be from the same games and methods.
+    """
+
+    shapes: list[TileShape]
+    backends: list[str]
+    done: int
+    arrays: list[list[np.ndarray]]
+    under_way: dict[int, Progress]
+    is_verified: bool = True
+
+
+def identify(request: Request, built: Cells, keep_runs: bool) -> dict[str, str]:
+    """A digest of each thing that the results depend on, under the name that a refusal gives it."""
+    known: dict[int, str] = {}
+
+    def digest(array: Array) -> str:
+        if id(array) not in known:
+            known[id(array)] = array_digest(array)
+        return known[id(array)]
+
+    def numbers(parts: list[Flat]) -> list[list[str]]:
+        return [list(map(digest, part.leaves)) for part in parts]
+
+    cells, budget = built.cells, request.budget
+    programs = {id(cell.run): (cell.run.program, list(map(digest, cell.captured))) for cell in cells}
+    games = {id(cell.game): cell.game.structure for cell in cells}
+    things = {
+        "key": array_digest(request.key),
+        "grid": [(name, axis.labels.tolist()) for name, axis in request.grid.axes.items()],
+        "number of seeds": request.seeds,
+        "budget or record": (budget.unit, budget.amount, array_digest(budget.points)),
+        "metrics": list(request.metrics or {}),
+        "keep_runs": keep_runs,
+        "number of processes": jax.process_count(),
+        "game": (numbers([cell.game for cell in cells]), list(dict.fromkeys(map(str, games.values())))),
+        "algorithm or schedule": ([cell.method_name for cell in cells], numbers([cell.algorithm for cell in cells])),
+        # A computed point may differ in its last digits from one machine to the next.
+        "reference": (
+            built.reference,
+            built.reference in ("given", "function") and numbers([c.reference for c in cells]),
+        ),
+        "method, schedule, optimiser or metric": list(dict.fromkeys(map(repr, programs.values()))),
+    }
+    return {name: portable_digest(repr(thing)) for name, thing in things.items()}
+
+
+class Checkpoint:
+    def __init__(self, path: str | os.PathLike[str], identity: dict[str, str]) -> None:
+        path = Path(path)
+        self.path = path.with_name(f"{path.name}.{jax.process_index()}") if jax.process_index() else path
+        self.identity = identity
+
+    def refusal(self, difference: str) -> ValueError:
+        return ValueError(
+            f"checkpoint {self.path} is from a sweep with another {difference}; pass another path, or delete the file "
+            "to start afresh"
+        )
+
+    def load(self) -> Saved | None:
+        if not self.path.exists():
+            return None
+        saved = archive.read(self.path, KIND, VERSION)
+        is_old = "backends" not in saved
+        for name, digest in saved["identity"].items():
+            if self.identity.get(name) != digest and not (is_old and name in _TRACED):
+                raise self.refusal(name)
+        shapes = [TileShape(*shape) for shape in saved["shapes"]]
+        under_way = {number: Progress(*progress) for number, *progress in saved["under_way"]}
+        if not is_old:
+            return Saved(shapes, saved["backends"], saved["done"], saved["arrays"], under_way)
+        # Version 1 had one back end, and kept each call's means, deviations and runs in three lists.
+        for number, progress in under_way.items():
+            under_way[number] = progress._replace(
+                records=tuple([x for part in call for x in part] for call in progress.records)
+            )
+        return Saved(shapes, ["lanes"] * len(shapes), saved["done"], saved["arrays"], under_way, is_verified=False)
+
+    def save(self, saved: Saved) -> None:
+        content = {
+            "identity": self.identity,
+            "shapes": [list(shape) for shape in saved.shapes],
+            "backends": saved.backends,
+            "done": saved.done,
+            "arrays": saved.arrays,
+            "under_way": [[number, *progress] for number, progress in saved.under_way.items()],
+        }
+        archive.write(self.path, KIND, VERSION, content)

@@ -1,0 +1,103 @@
+"""The key of each seed, and games and algorithms whose numbers differ from seed to seed."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgames.problem import keys
+from jaxgames.problem.cleaning import cast_leaf
+from jaxgames.sweeps import memory
+from jaxgames.tracing.arrays import is_key, is_traced, shape_of, signature
+from jaxgames.tracing.compiling import compiled
+from jaxgames.tracing.degree import dependent_results
+from jaxgames.tracing.traced import Traced
+from jaxgames.tracing.user_code import trace_users
+from jaxgames.types import Array, Key, Numbers, PyTree, Structure
+
+_GAMES_AT_ONCE = 16
+# Keys are derived in batches of two sizes, so that a new number of seeds compiles nothing.
+_FEW_KEYS, _MANY_KEYS = 2**9, 2**15
+
+
+def arrays_for(leaf: Array) -> ModuleType:
+    """NumPy, except for random keys, which it cannot hold."""
+    return jnp if is_key(leaf) else np
+
+
+def on_host(leaf: Numbers) -> Array:
+    return leaf if type(leaf) is np.ndarray or is_key(leaf) or is_traced(leaf) else np.asarray(leaf)
+
+
+class Flat(NamedTuple):
+    """A pytree as NumPy leaves, of which those marked `by_seed` have the seeds on an extra first axis."""
+
+    structure: Structure
+    leaves: list[Array]
+    by_seed: tuple[bool, ...]
+
+    @staticmethod
+    def of(tree: PyTree, dtype: np.dtype | None = None) -> "Flat":
+        leaves, structure = jax.tree.flatten(tree)
+        leaves = leaves if dtype is None else [cast_leaf(leaf, dtype) for leaf in leaves]
+        return Flat(structure, list(map(on_host, leaves)), (False,) * len(leaves))
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """Equal for pytrees that differ only in their numbers."""
+        return self.structure, self.by_seed, signature(self.leaves)
+
+    def at(self, seed: int) -> PyTree:
+        leaves = zip(self.leaves, self.by_seed, strict=True)
+        return self.structure.unflatten([leaf[seed, ...] if varies else leaf for leaf, varies in leaves])
+
+
+@compiled
+def _of_seeds(function: Traced, key: Key, first: Numbers, *, by_seed: tuple[bool, ...]) -> list[PyTree]:
+    def of_seed(seed: jax.Array) -> list[PyTree]:
+        leaves = jax.tree.leaves(function(jax.random.fold_in(key, seed)))
+        return [leaf if varies else None for leaf, varies in zip(leaves, by_seed, strict=True)]
+
+    # One seed after another: batched LAPACK calls that run side by side can deadlock on a CPU.
+    return jax.lax.map(of_seed, first + jnp.arange(_GAMES_AT_ONCE, dtype=jnp.uint32))
+
+
+@compiled
+def _fixed_part(function: Traced, key: Key, *, by_seed: tuple[bool, ...]) -> list[PyTree]:
+    return [None if varies else leaf for leaf, varies in zip(jax.tree.leaves(function(key)), by_seed, strict=True)]
+
+
+def over_seeds(function: Callable[[Key], PyTree], reads: object, key: Key, seeds: int) -> Flat:
+    """`function(fold_in(key, s))` for every seed s. What does not depend on the key is stored once."""
+    traced = trace_users(function, key, name="the game function", reads=reads, reuse=False)
+    by_seed = tuple(dependent_results(traced))
+    each = [shape_of(slot.aval) for slot, varies in zip(traced.graph.outputs, by_seed, strict=True) if varies]
+    needed = 2 * seeds * sum(shape.size * shape.dtype.itemsize for shape in each)
+    memory.check_host({"a game for every seed: use fewer seeds": needed})
+    chunks = [_of_seeds(traced, key, np.uint32(s), by_seed=by_seed) for s in range(0, seeds, _GAMES_AT_ONCE)]
+    leaves = [
+        arrays_for(chunks[0][k]).concatenate([chunk[k] for chunk in chunks])[:seeds]
+        if fixed is None
+        else on_host(fixed)
+        for k, fixed in enumerate(_fixed_part(traced, key, by_seed=by_seed))
+    ]
+    return Flat(traced.out_tree, leaves, by_seed)
+
+
+@compiled
+def _key_data(key: Key, first: Numbers, *, count: int) -> tuple[jax.Array, jax.Array]:
+    seeds = first + jnp.arange(count, dtype=jnp.uint32)
+    return jax.random.key_data(key), jax.vmap(lambda seed: keys.run_key_data(jax.random.fold_in(key, seed)), 0, 1)(
+        seeds
+    )
+
+
+def start_key_data(key: Key, seeds: int) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
+    """Set the device to work on the keys. The result waits for the data of `key`, and of every run's as (2, seeds)."""
+    count = _FEW_KEYS if seeds <= 4 * _FEW_KEYS else _MANY_KEYS
+    parts = [_key_data(key, np.uint32(first), count=count) for first in range(0, seeds, count)]
+    jax.copy_to_host_async(parts)
+    return lambda: (np.asarray(parts[0][0]), np.concatenate([np.asarray(runs) for _, runs in parts], 1)[:, :seeds])

@@ -1,0 +1,124 @@
+"""Many runs: a grid of games and algorithms, times seeds."""
+
+import concurrent.futures
+import importlib
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+import jax
+import jaxlib
+import numpy as np
+
+from jaxgames import compiler
+from jaxgames.problem import checks, keys
+from jaxgames.run.budget import Record, make_budget
+from jaxgames.run.metrics import Metrics, Reference
+from jaxgames.run.solve import check_backend
+from jaxgames.sweeps import executor, memory, tiling
+from jaxgames.sweeps.cells import Request, build_cells
+from jaxgames.sweeps.checkpoint import Checkpoint, identify
+from jaxgames.sweeps.cluster import Hardware
+from jaxgames.sweeps.grid import RESERVED, Grid, Maker
+from jaxgames.sweeps.groups import Group
+from jaxgames.sweeps.seeds import start_key_data
+from jaxgames.tracing.arrays import is_traced
+from jaxgames.types import Key, PyTree
+from jaxgames.version import __version__
+
+if TYPE_CHECKING:
+    from jaxgames.results.sweep import Sweep
+
+_ASSEMBLY = "jaxgames.sweeps.assembly"
+
+
+def _check_metrics(groups: list[Group], grid: Grid) -> None:
+    for k, name in enumerate(groups[0].run.metrics):
+        if name in (*grid.axes, *RESERVED):
+            raise ValueError(f"a name in metrics must differ from the result's dimensions, got {name!r}")
+        if len(shapes := {group.run.program.measure.outputs[k].aval.shape for group in groups}) > 1:
+            raise ValueError(f"metric {name!r} must have one shape in all cells, got {sorted(shapes)}")
+
+
+def _in_background(key: Key, seeds: int) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
+    """`start_key_data`. While a first sweep compiles its reference on one core, the other gets these and xarray."""
+    if _ASSEMBLY in sys.modules:
+        return start_key_data(key, seeds)
+    helper = concurrent.futures.ThreadPoolExecutor(1)
+    started = helper.submit(start_key_data, key, seeds)
+    helper.submit(importlib.import_module, _ASSEMBLY)
+    helper.shutdown(wait=False)
+    return lambda: started.result()()
+
+
+def sweep(
+    game: Maker,
+    algorithm: Maker,
+    key: Key,
+    *,
+    seeds: int,
+    steps: int | None = None,
+    observations: int | None = None,
+    grid: Mapping[str, PyTree] | None = None,
+    record: Record = None,
+    reference: Reference = "auto",
+    metrics: Metrics | None = None,
+    keep_runs: bool = False,
+    progress: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    backend: compiler.Choice = "auto",
+) -> "Sweep":
+    """Run every cell of a grid on `seeds` seeds, on all cores, local devices and processes.
+
+    Seed s of a cell is `solve(game, algorithm, jax.random.fold_in(key, s), ...)`, up to rounding. `steps`,
+    `observations`, `record` and `metrics` are as in `solve`.
+
+    Args:
+        game: a game, or a function that returns one. If it has a parameter `key`, it gets each seed's key.
+        algorithm: an algorithm, or a function that returns one. If it has a parameter `game`, it gets the game.
+        grid: names to sequences, or to `{label: value}`. Each name goes to the functions that have that parameter.
+        reference: a point, a function of the game, None, or "auto" for the algorithm's target where it can be computed.
+        keep_runs: whether to keep the curve of every seed.
+        progress: whether to show a bar; by default, for long work at a terminal or in a notebook.
+        checkpoint: a file that records progress. The same call goes on from it after a crash or Ctrl-C.
+        backend: how the runs are compiled: "plain", "lanes", "unrolled", "fused", or "auto" to suit the program and the
+            device. All give the same result up to rounding, and `info["backend"]` records the choice.
+    """
+    key, seeds = keys.as_key(key), checks.count(seeds, "seeds")
+    if is_traced(key, game, algorithm):
+        raise TypeError("sweep must be called from ordinary Python, got traced arguments; under jit or vmap use solve")
+    check_backend(backend)
+    hardware = Hardware.here()
+    memory.check_host({"the seeds' keys and statuses: use fewer seeds": 24 * seeds})
+    budget, axes = make_budget(steps, observations, record), Grid(grid, game, algorithm)
+    get_key_data = _in_background(key, seeds)
+    whole_gradients = compiler.wants_whole_gradients(backend)
+    request = Request(game, algorithm, axes, key, seeds, budget, reference, metrics, whole_gradients)
+    built = build_cells(request)
+    _check_metrics(built.groups, axes)
+    backends = compiler.backends_for(backend, hardware.devices[0], hardware.planned_bytes)
+    tiling.check_fits(built.groups, backends[0], seeds, keep_runs, hardware.device_bytes)
+
+    saver = None if checkpoint is None else Checkpoint(checkpoint, identify(request, built, keep_runs))
+    own_data, key_data = get_key_data()
+    plans, totals = executor.execute(built.groups, key_data, backends, hardware, keep_runs, progress, saver)
+
+    info = {
+        "jaxgames": __version__,
+        "jax": jax.__version__,
+        "jaxlib": jaxlib.__version__,
+        "key": {"generator": str(jax.random.key_impl(key)), "data": own_data.tolist()},
+        "grid": {name: axis.labels.tolist() for name, axis in axes.axes.items()},
+        "game_axes": axes.game_axes,
+        "algorithm": sorted({cell.method_name for cell in built.cells}),
+        "seeds": seeds,
+        budget.unit: budget.amount,
+        "reference": built.reference,
+        "keep_runs": bool(keep_runs),
+        "precision": built.dtype.name,
+        "device": f"{len(hardware.devices) * jax.process_count()} x {hardware.devices[0].device_kind}",
+        "backend": " and ".join(sorted({plan.backend.name for plan in plans})),
+    }
+    reference_error = np.array([cell.reference_error for cell in built.cells])
+    return importlib.import_module(_ASSEMBLY).assemble(built.groups, totals, axes, budget, reference_error, info)
