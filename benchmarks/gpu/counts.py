@@ -95,11 +95,15 @@ class Module:
                 )
         return total
 
-    def block(self):
-        """For a sweep of jaxgames: the cost of one block of steps, and how many steps that is."""
+    def block_cost(self):
+        """For a sweep of jaxgames: the cost of one turn of its outermost loop."""
         (loop,) = [
             each
             for each in self.computations["entry"].values()
             if each.kind == "while" and "known_trip" not in each.attributes
         ]
-        return self.cost(loop.called("body")), int(re.search(r"block_of_(\d+)_steps", self.hlo)[1])
+        return self.cost(loop.called("body"))
+
+    def block(self):
+        """That cost, and how many steps it is for."""
+        return self.block_cost(), int(re.search(r"block_of_(\d+)_steps", self.hlo)[1])

@@ -17,6 +17,7 @@ from jaxgames.run.budget import make_budget
 from jaxgames.sweeps import cells, grid, plans, tiling
 
 MEMORY = 60 * 2**30
+_sweeps = {}
 # From NVIDIA's data sheet. Without the three versions, XLA keeps loops out of CUDA graphs.
 _CARD = {
     "core_count": 132,
@@ -73,7 +74,7 @@ def _with_resources(compile_into):
     """`compile_into(folder)` compiles, and leaves the PTX of the kernels that matter in the folder."""
     with tempfile.TemporaryDirectory() as folder:
         hlo, report = compile_into(folder).as_text(), ""
-        for ptx in Path(folder).glob("*.ptx"):
+        for ptx in (path for path in Path(folder).glob("*.ptx") if ".entry" in path.read_text()):
             target = re.search(r"\.target (\w+)", ptx.read_text())[1]
             command = [_ptxas(), "-v", f"-arch={target}", ptx, "-o", ptx.with_suffix(".cubin")]
             report += subprocess.run(command, capture_output=True, text=True, check=True).stderr
@@ -100,7 +101,7 @@ def compile_sweep(game, algorithm, *, backend, seeds, steps, record=None, refere
     def compile_into(folder):
         class Dumping(type(chosen)):
             def options(self, runs):
-                return {} if backend == "fused" else _dump_options(folder)
+                return super().options(runs) | ({} if backend == "fused" else _dump_options(folder))
 
         os.environ.update(MOSAIC_GPU_DUMP_TO=folder, MOSAIC_GPU_DUMP_PTX="1")
         try:
@@ -110,4 +111,8 @@ def compile_sweep(game, algorithm, *, backend, seeds, steps, record=None, refere
             del os.environ["MOSAIC_GPU_DUMP_TO"], os.environ["MOSAIC_GPU_DUMP_PTX"]
         return plan.kernels[card].advance
 
-    return _with_resources(compile_into)
+    # Mosaic GPU dumps a kernel only the first time that it compiles it. Other records often give the same program.
+    key = group.run.program, chosen.suited_to(group.steps, group.recorded), shape
+    if key not in _sweeps:
+        _sweeps[key] = _with_resources(compile_into)
+    return _sweeps[key]

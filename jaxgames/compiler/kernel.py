@@ -23,6 +23,9 @@ from jaxgames.types import Array
 _LARGEST_PACKED = 2**12
 # Records come back in pieces that double in size from this, so that a call with few of them fetches little.
 _FIRST_PIECE_BYTES = 2**18
+QUICK_OPTIONS: dict[str, object] = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):
+    QUICK_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 
 class TileShape(NamedTuple):
@@ -141,11 +144,8 @@ def _compiled(lowered: jax.stages.Lowered, options: dict[str, object]) -> jax.st
 
 def compile_quickly(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
     """For a CPU program that takes microseconds however it is compiled, and that optimising would take far longer."""
-    options: dict[str, object] = {"xla_backend_optimization_level": 0}
-    if jax.__version_info__ < (0, 11):
-        options["xla_cpu_use_fusion_emitters"] = False
     try:
-        return _compiled(lowered, options)
+        return _compiled(lowered, QUICK_OPTIONS)
     except Refusal:
         return lowered.compile()
 
@@ -175,7 +175,7 @@ def compile_kernel(
                 packing.shapes, state, jax.ShapeDtypeStruct((3 + shape.records,), np.int32)
             )
             return Kernel(packing, *(_compiled(part, backend.options(shape.runs)) for part in (start, advance)))
-        except Refusal as refusal:
+        except backend.refusals as refusal:
             return str(refusal)
 
     shapes = tuple([(value.shape, value.dtype) for value in inputs])

@@ -87,17 +87,20 @@ def over_seeds(function: Callable[[Key], PyTree], reads: object, key: Key, seeds
     return Flat(traced.out_tree, leaves, by_seed)
 
 
-@compiled
 def _key_data(key: Key, first: Numbers, *, count: int) -> tuple[jax.Array, jax.Array]:
-    seeds = first + jnp.arange(count, dtype=jnp.uint32)
-    return jax.random.key_data(key), jax.vmap(lambda seed: keys.run_key_data(jax.random.fold_in(key, seed)), 0, 1)(
-        seeds
-    )
+    def of_seed(seed: jax.Array) -> jax.Array:
+        return keys.run_key_data(jax.random.fold_in(key, seed))
+
+    own, seeds = jax.random.key_data(key), first + jnp.arange(count, dtype=jnp.uint32)
+    # Under `vmap`, the generators with longer keys give other numbers than they do alone.
+    return own, (jax.vmap(of_seed)(seeds) if own.shape == (2,) else jax.lax.map(of_seed, seeds)).T
 
 
 def start_key_data(key: Key, seeds: int) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
     """Set the device to work on the keys. The result waits for the data of `key`, and of every run's as (2, seeds)."""
     count = _FEW_KEYS if seeds <= 4 * _FEW_KEYS else _MANY_KEYS
-    parts = [_key_data(key, np.uint32(first), count=count) for first in range(0, seeds, count)]
+    # Compiled by hand, because JAX's own cache would not carry over from the thread of a first sweep.
+    derive = compiled(_key_data, jax.stages.Lowered.compile)
+    parts = [derive(key, np.uint32(first), count=count) for first in range(0, seeds, count)]
     jax.copy_to_host_async(parts)
     return lambda: (np.asarray(parts[0][0]), np.concatenate([np.asarray(runs) for _, runs in parts], 1)[:, :seeds])

@@ -102,5 +102,4 @@ def guarded(
 
 def call_guarded(function: Callable[[], PyTree], name: str) -> PyTree:
     """`function()`, made safe. For the user's code inside a larger trace."""
-    traced, guard, _ = guarded(trace(function, capture_floats=False), name, [])
-    return traced() if guard else function()
+    return guarded(trace(function, capture_floats=False), name, [])[0]()

@@ -48,7 +48,7 @@ class Snapshot(NamedTuple):
     bytes_held: int
 
 
-class _Same:
+class Same:
     """Equal only for the same object, which it keeps alive so that no other takes its id."""
 
     def __init__(self, value: object) -> None:
@@ -58,7 +58,7 @@ class _Same:
         return id(self.value)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and self.value is other.value
+        return isinstance(other, Same) and self.value is other.value
 
 
 def package_of(module: object) -> str:
@@ -137,7 +137,7 @@ class _Describer(pickle.Pickler):
             if is_traced(value):
                 return self._unseen()
             self.bytes_held += value.nbytes
-            return self._hold(_Same(value))
+            return self._hold(Same(value))
         if isinstance(value, Node):
             return kind, {name: part for name, part in vars(value).items() if name != "_split"}
         if isinstance(value, (Graph, np.dtype, jax.tree_util.PyTreeDef)):
@@ -162,7 +162,7 @@ class _Describer(pickle.Pickler):
         if _is_exported(value):
             return self._library(value, value.__module__)
         if package_of(kind.__module__) in ("jaxlib", "functools") and hasattr(value, "__wrapped__"):
-            return *self._hold(_Same(value)), value.__wrapped__
+            return *self._hold(Same(value)), value.__wrapped__
         return None
 
     def _array(self, value: np.ndarray | np.generic) -> tuple[object, ...]:
@@ -176,7 +176,7 @@ class _Describer(pickle.Pickler):
 
     def _library(self, value: object, module: object) -> tuple[object, ...]:
         reads = getattr(value, "__name__", None) in _READERS or str(module).startswith(_READING_MODULES)
-        return self._hold(_Same(value)) if package_of(module) in _LIBRARIES and not reads else self._unseen()
+        return self._hold(Same(value)) if package_of(module) in _LIBRARIES and not reads else self._unseen()
 
     def _class(self, kind: type) -> tuple[object, ...]:
         if package_of(kind.__module__) in _LIBRARIES:
@@ -192,7 +192,7 @@ class _Describer(pickle.Pickler):
         if package_of(scope.get("__name__")) in _LIBRARIES:
             if _is_exported(function):
                 return self._library(function, function.__module__)
-            return *self._hold(_Same(code)), function.__defaults__, function.__kwdefaults__, cells, vars(function)
+            return *self._hold(Same(code)), function.__defaults__, function.__kwdefaults__, cells, vars(function)
         chains, has_other_ways = _outside_names(code)
         self.is_complete &= not has_other_ways
         read = [self._read(scope if is_global else cells, name, attributes) for is_global, name, attributes in chains]

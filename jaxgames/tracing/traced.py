@@ -1,11 +1,12 @@
 """Turn a Python function into a pytree, whose structure says what it computes."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from jaxgames.tracing.arrays import full_precision, is_float, shape_of
 from jaxgames.tracing.graph import Graph, Slot, Value
@@ -44,13 +45,26 @@ class Traced(Node):
         return self.out_tree.unflatten(self.graph(self.inputs(*arguments)))
 
 
-def trace(
-    function: Callable[..., PyTree],
-    *arguments: Shapes,
-    capture_floats: bool = True,
-    edit: Callable[[ClosedJaxpr], ClosedJaxpr] = lambda jaxpr: jaxpr,
-) -> Traced:
-    """Trace `function` on arguments of these shapes, and `edit` the jaxpr.
+def _with_copies(part: Any) -> Any:
+    """A jaxpr, or a parameter that may hold some, with copies of its NumPy constants, which the user may change."""
+    if type(part) in (tuple, list):
+        changed = [_with_copies(item) for item in part]
+        return part if all(a is b for a, b in zip(changed, part, strict=True)) else type(part)(changed)
+    if not isinstance(part, (Jaxpr, ClosedJaxpr)):
+        return part
+    original = jaxpr = part.jaxpr if isinstance(part, ClosedJaxpr) else part
+    for number, eqn in enumerate(original.eqns):
+        values = list(eqn.params.values())
+        if (changed := _with_copies(values)) is not values:
+            edited = eqn.replace(params=dict(zip(eqn.params, changed, strict=True)))
+            jaxpr = jaxpr.replace(eqns=[*jaxpr.eqns[:number], edited, *jaxpr.eqns[number + 1 :]])
+    if not isinstance(part, ClosedJaxpr) or not part.consts:
+        return part if jaxpr is original else part.replace(jaxpr=jaxpr) if isinstance(part, ClosedJaxpr) else jaxpr
+    return ClosedJaxpr(jaxpr, [x if isinstance(x, jax.Array) else np.array(x) for x in part.consts])
+
+
+def trace(function: Callable[..., PyTree], *arguments: Shapes, capture_floats: bool = True) -> Traced:
+    """Trace `function` on arguments of these shapes.
 
     With `capture_floats`, literal floats become leaves too, so that a new number gives an equal graph.
     """
@@ -58,7 +72,7 @@ def trace(
         # A new function object, since JAX remembers its traces by identity.
         fresh = jax.make_jaxpr(lambda *values: function(*values), return_shape=True)
         closed_jaxpr, shapes = fresh(*jax.tree.map(shape_of, arguments))
-    graph = Graph.of(edit(closed_jaxpr))
+    graph = Graph.of(_with_copies(closed_jaxpr))
     # XLA turns a constant power such as 2.0 or 0.5 into far cheaper arithmetic.
     exponents = {op.inputs[1] for op in graph.ops if op.name == "pow"}
 

@@ -2,20 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr
 
-from jaxgames.tracing.arrays import is_integer, is_key, is_traced
+from jaxgames.tracing.arrays import is_integer, is_key, is_traced, shape_of
 from jaxgames.tracing.caches import Cache
 from jaxgames.tracing.compiling import past_jax_caches
 from jaxgames.tracing.primitives import Trait
-from jaxgames.tracing.snapshot import Snapshot, snapshot
+from jaxgames.tracing.snapshot import Same, Snapshot, snapshot
 from jaxgames.tracing.traced import Traced, trace
 from jaxgames.tracing.watch import watching
-from jaxgames.types import Numbers, PyTree, Shapes
+from jaxgames.types import PyTree, Shapes
 
 TOO_LARGE = (
     "holds the integer {value}, which does not fit in the {dtype} that JAX would wrap it into; make it a float, or "
@@ -31,40 +29,17 @@ class NeedsIndex(TypeError):
     """The function needs the value of a player's index, which was traced."""
 
 
-def _with_constants(part: Any, change: Callable[[Numbers], Numbers]) -> Any:
-    """A jaxpr, or a parameter that may hold some, with its constants changed at every depth."""
-    if type(part) in (tuple, list):
-        changed = [_with_constants(item, change) for item in part]
-        return part if all(a is b for a, b in zip(changed, part, strict=True)) else type(part)(changed)
-    if not isinstance(part, (Jaxpr, ClosedJaxpr)):
-        return part
-    original = jaxpr = part.jaxpr if isinstance(part, ClosedJaxpr) else part
-    for number, eqn in enumerate(original.eqns):
-        values = list(eqn.params.values())
-        if (changed := _with_constants(values, change)) is not values:
-            edited = eqn.replace(params=dict(zip(eqn.params, changed, strict=True)))
-            jaxpr = jaxpr.replace(eqns=[*jaxpr.eqns[:number], edited, *jaxpr.eqns[number + 1 :]])
-    if not isinstance(part, ClosedJaxpr) or not part.consts:
-        return part if jaxpr is original else part.replace(jaxpr=jaxpr) if isinstance(part, ClosedJaxpr) else jaxpr
-    return ClosedJaxpr(jaxpr, list(map(change, part.consts)))
+def _refresh_narrowed_copies(seen: Snapshot) -> None:
+    """JAX narrows a 64-bit array once, and reuses that copy for as long as anything holds it, whatever has changed.
 
-
-def _with_own_arrays(jaxpr: ClosedJaxpr, seen: Snapshot) -> ClosedJaxpr:
-    """The jaxpr with copies of the NumPy arrays that it closed over, which the user may go on to change.
-
-    JAX narrows a 64-bit array once and reuses that copy for as long as anything holds it, so its copy may be old.
+    This brings such copies up to date, as a 32-bit array always is.
     """
-    wide = [array for array in seen.arrays if array.ndim and jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype]
-    wide = [array for array in wide if array.dtype.kind in "fiuc"]
-    narrowed = [jax.make_jaxpr(functools.partial(lambda given: given, array))().consts for array in wide]
-    sources = {id(copy): array for copies, array in zip(narrowed, wide, strict=True) for copy in copies}
-
-    def copied(constant: Numbers) -> Numbers:
-        if isinstance(constant, jax.Array):
-            return constant
-        return np.array(sources.get(id(constant), constant), constant.dtype)
-
-    return _with_constants(jaxpr, copied)
+    wide = [x for x in seen.arrays if x.ndim and x.dtype.kind in "fiuc" and shape_of(x).dtype != x.dtype]
+    jaxprs = [jax.make_jaxpr(functools.partial(lambda given: given, array))() for array in wide]
+    for array, jaxpr in zip(wide, jaxprs, strict=True):
+        for copy in map(np.asarray, jaxpr.consts):
+            with np.errstate(over="ignore", invalid="ignore"):
+                np.copyto(copy, array, casting="unsafe")
 
 
 def overflowing(array: np.ndarray) -> np.ndarray:
@@ -119,10 +94,11 @@ def trace_users(
 
     def trace_now() -> Traced | str:
         """The trace, or why it needs the index."""
+        _refresh_narrowed_copies(seen)
         with past_jax_caches():
             try:
                 with watching() as watch:
-                    traced = trace(function, *arguments, edit=lambda jaxpr: _with_own_arrays(jaxpr, seen))
+                    traced = trace(function, *arguments)
             except _NEEDS_VALUE as error:
                 if not has_traced_index:
                     raise
@@ -137,11 +113,23 @@ def trace_users(
             check(traced)
         return traced
 
-    found = (
-        trace_now()
-        if seen.key is None or not reuse
-        else _traces.get(seen.key, trace_now, lambda new: _bytes_to_keep(new, seen))
-    )
+    def size(traced: Traced | str) -> int | None:
+        return _bytes_to_keep(traced, seen)
+
+    def of_these_arrays() -> Traced | str:
+        return _traces.get(
+            (seen.key, *map(Same, arrays)), trace_now, lambda new: size(new) if keeps_arrays(new) else None
+        )
+
+    def keeps_arrays(traced: Traced | str) -> bool:
+        """A custom derivative keeps the very arrays that it read, and so cannot serve for equal ones."""
+        return bool(arrays) and isinstance(traced, Traced) and traced.graph.contains(Trait.CUSTOM_RULE)
+
+    arrays = [array for array in seen.arrays if array.ndim]
+    if seen.key is None or not reuse:
+        found = trace_now()
+    else:
+        found = _traces.get(seen.key, of_these_arrays, lambda new: None if keeps_arrays(new) else size(new))
     if isinstance(found, str):
         raise NeedsIndex(found)
     return found

@@ -21,7 +21,7 @@ VALUES = np.float32([0, 1e-9, -1e-4, 0.5, -0.5, 1, -1, 1.5, 2.5, -3, 7.25, 40, -
 def floats(a, b):
     unary = """abs ceil cos cosh exp exp2 expm1 floor isfinite isnan log log1p log2 round sign sin sinh sqrt square tanh
         trunc"""
-    binary = "add divide equal fmod greater_equal less maximum minimum mod multiply not_equal power"
+    binary = "add divide equal greater_equal less maximum minimum multiply not_equal power"
     special = jax.nn.sigmoid, jax.nn.softplus, jax.nn.relu, lax.erf, lax.rsqrt, lax.round
     return [
         *(getattr(jnp, name)(a) for name in unary.split()),
@@ -52,8 +52,8 @@ def integers(a, b):
     ]
 
 
-def evaluated(function, backend):
-    """`function` of every pair of values, as the second half of the state of a method."""
+def evaluation(function):
+    """A sweep over k that records `function` of the k-th pair of values."""
     pairs = np.array(list(itertools.product(VALUES, VALUES)))
     count = len(jax.eval_shape(function, 0.0, 0.0))
 
@@ -70,16 +70,14 @@ def evaluated(function, backend):
         def point(self, game, state):
             return game.x0
 
-    game, grid = jg.Game(lambda p, i, x, z: x[i], x0=[0]), {"k": range(len(pairs))}
-    options = {
-        "metrics": {"values": lambda game, at: at.state[1]},
-        "reference": None,
-        "keep_runs": True,
-        "backend": backend,
-    }
-    return jg.sweep(game, lambda k: Evaluate(pairs[k]), KEY, seeds=1, steps=1, grid=grid, **options).runs["values"][
-        :, 0, -1
-    ]
+    options = {"metrics": {"values": lambda game, at: at.state[1]}, "reference": None}
+    return jg.Game(lambda p, i, x, z: x[i], x0=[0]), lambda k: Evaluate(pairs[k]), options
+
+
+def evaluated(function, backend):
+    (game, method, options), grid = evaluation(function), {"k": range(len(VALUES) ** 2)}
+    result = jg.sweep(game, method, KEY, seeds=1, steps=1, grid=grid, keep_runs=True, backend=backend, **options)
+    return result.runs["values"][:, 0, -1]
 
 
 @pytest.mark.any_device

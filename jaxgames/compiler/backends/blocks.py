@@ -28,7 +28,7 @@ from jaxgames.tracing.traced import retraced
 # What a block's draws and measurements may take: a share of the device, up to a size that gains no more.
 _BLOCK_SHARE, _MOST_BLOCK_BYTES, _CPU_BLOCK_BYTES = 16, 2**31, 2**23
 # Under the user's own `vmap`, one run stands for an unknown number of them.
-_LONGEST_TRACED_BLOCK = 16
+_LONGEST_TRACED_BLOCK = 12
 
 
 class Block(NamedTuple):
@@ -51,7 +51,7 @@ class Block(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class InBlocks(Rewriting):
-    longest_block: ClassVar[int]
+    block_lengths: ClassVar[tuple[int, ...]]
 
     @abc.abstractmethod
     def run_block(self, block: Block, state: list[Value]) -> tuple[list[Value], list[Value]]:
@@ -61,8 +61,9 @@ class InBlocks(Rewriting):
         """Whether `run_block` can compute this."""
         return True
 
+    @abc.abstractmethod
     def most_steps(self, each: Graph, runs: int) -> int:
-        return self.longest_block
+        """A limit on the steps of a block, besides that of the memory."""
 
     @property
     def style(self) -> Style:
@@ -87,13 +88,14 @@ class InBlocks(Rewriting):
         return retraced(program.advance.inputs, step)
 
     def _block_length(self, stages: Stages, shapes: Sequence[Value], fixed: Sequence[Value]) -> int:
-        """A power of two, given the shapes of what one step draws and watches."""
+        """One of `block_lengths`, given the shapes of what one step draws and watches."""
         rank = rank_of(fixed)
         runs = math.prod(max(value.shape[axis] for value in fixed) for axis in range(-rank, 0))
         widest = max((slot.bytes for op in stages.ahead.ops for slot in op.outputs), default=0) * fixed[-1].size // 2
         per_step = max(1, widest + sum(shape.size * shape.dtype.itemsize for shape in shapes))
         room = _CPU_BLOCK_BYTES if self.memory is None else min(_MOST_BLOCK_BYTES, self.memory // _BLOCK_SHARE)
-        return 2 ** int(math.log2(max(1, min(room // per_step, self.most_steps(stages.each, runs)))))
+        most = max(1, min(room // per_step, self.most_steps(stages.each, runs)))
+        return max(length for length in self.block_lengths if length <= most)
 
     def advance(
         self, program: Program, fixed: list[Value], state: list[Value], span: Span, summarise: Summarise
@@ -105,8 +107,13 @@ class InBlocks(Rewriting):
         def watch(own: list[Value], state: list[Value], step: Value) -> list[Value]:
             return program.measure([*own, *state, step]) if every_step else [state[k] for k in read]
 
-        stages = self.stages(self._watching_step(program, watch), fixed, self.goes_ahead)
+        stages = self.stages(self._watching_step(program, watch), fixed, self._goes_ahead)
         constants = evaluate(stages.once, fixed, rank, style)
+        # Constants that only the draws need, such as a table of rows, stay out of the block.
+        reads, given = stages.each.reads(), stages.each.inputs[: len(constants)]
+        used = [value for slot, value in zip(given, constants, strict=True) if slot in reads]
+        inputs = *(slot for slot in given if slot in reads), *stages.each.inputs[len(constants) :]
+        each = Graph(inputs, stages.each.ops, stages.each.outputs)
 
         def draw(step: Value) -> list[Value]:
             return evaluate(stages.ahead, [*constants, with_lanes(step, rank)], rank, style)
@@ -138,7 +145,7 @@ class InBlocks(Rewriting):
             # For each step, its row in the table, or one past the end.
             is_row = ends[:, None] == records[None]
             rows = jnp.where(is_row, jnp.arange(len(records), dtype=jnp.int32)[None], len(records)).min(1)
-            block = Block(stages.each, constants, jax.vmap(draw)(first + ends - 1), count, rows < len(records), rank)
+            block = Block(each, used, jax.vmap(draw)(first + ends - 1), count, rows < len(records), rank)
             # The name shows in profiles, and tells the benchmark how long a block is.
             with jax.named_scope(f"block_of_{length}_steps"):
                 state, watched = self.run_block(block, state)
@@ -152,7 +159,7 @@ class InBlocks(Rewriting):
         at_start = summary(state, 0) if every_step else summary_if(records[0] == 0, lambda: state, 0)
         carry = state, [jnp.broadcast_to(row, (len(records), *row.shape[1:])) for row in at_start]
         drawn = jax.eval_shape(draw, jnp.int32(0))
-        watched = jax.eval_shape(lambda *inputs: evaluate(stages.each, inputs, rank, style), *constants, *drawn, *state)
+        watched = jax.eval_shape(lambda *inputs: evaluate(each, inputs, rank, style), *used, *drawn, *state)
         length = self._block_length(stages, [*drawn, *watched[len(state) :]], fixed)
         if not isinstance(steps, int):
 
@@ -167,9 +174,9 @@ class InBlocks(Rewriting):
         )
         return run(jnp.int32(whole * length), rest, rest, carry) if rest else carry
 
-    def goes_ahead(self, op: Op) -> bool:
-        """Whether to keep this out of the block's loop wherever it reads no state."""
-        return op.contains(Trait.LOOP) or not self.can_run(op)
+    def _goes_ahead(self, op: Op) -> bool:
+        """A loop would make the host wait, and in code on single numbers a look-up is a chain of choices."""
+        return op.contains(Trait.LOOP) or op.has(Trait.READS) or not self.can_run(op)
 
 
 def _written(table: list[Value], rows: jax.Array, values: list[Value]) -> list[Value]:

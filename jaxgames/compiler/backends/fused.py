@@ -21,7 +21,6 @@ from jaxgames.compiler.backends.mosaic_arithmetic import ARITHMETIC
 from jaxgames.compiler.lanes.evaluation import evaluate, with_lanes
 from jaxgames.compiler.passes.scalars import obstacle, scalarised
 from jaxgames.tracing.graph import Graph, Op, Slot, Value
-from jaxgames.tracing.primitives import Trait
 
 THREADS = 128
 # Other cards and versions may abort the process while compiling, so they are refused before that.
@@ -45,7 +44,9 @@ class Fused(InBlocks):
     """
 
     name = "fused"
-    longest_block = 1024
+    block_lengths = tuple(2**k for k in range(11))
+    # Mosaic GPU is young, and raises whatever it likes for what it lacks.
+    refusals = (Exception,)
     most_operations: int = 20_000
     most_state: int = 4096
 
@@ -63,12 +64,8 @@ class Fused(InBlocks):
     def can_run(self, op: Op) -> bool:
         return obstacle(op, ARITHMETIC) is None
 
-    def goes_ahead(self, op: Op) -> bool:
-        # In a thread, a look-up is a chain of choices over the whole table.
-        return op.has(Trait.READS) or super().goes_ahead(op)
-
     def most_steps(self, each: Graph, runs: int) -> int:
-        return 32 if self.platform == "cpu" else self.longest_block
+        return 32 if self.platform == "cpu" else self.block_lengths[-1]
 
     def run_block(self, block: Block, state: list[Value]) -> tuple[list[Value], list[Value]]:
         if isinstance(block.real_steps, int):
@@ -77,11 +74,7 @@ class Fused(InBlocks):
             )
         if (size := sum(slot.aval.size for slot in block.each.outputs[: len(state)])) > self.most_state:
             raise Refusal(f"the state of a run has {size:,} numbers, and it takes at most {self.most_state:,}")
-        # Constants that only the draws need may be far too large for a thread.
-        read, slots = block.each.reads(), block.each.inputs
-        constants = [value for slot, value in zip(slots, block.constants, strict=False) if slot in read]
-        kept = [slot for k, slot in enumerate(slots) if slot in read or k >= len(block.constants)]
-        each = block.each.between(kept, block.each.outputs, effects=True)
+        each, constants = block.each, block.constants
         scalar_step = scalarised(each, ARITHMETIC, self.most_operations)
 
         def one_step(draws: list[Value]) -> list[Value]:

@@ -65,7 +65,9 @@ def _pow(x: jax.Array, y: jax.Array) -> jax.Array:
     y = lax.convert_element_type(y, np.float32)
     size = lax.exp(lax.mul(y, lax.log(lax.abs(x))))
     size = lax.select(lax.bitwise_or(lax.eq(y, _ZERO), lax.eq(lax.abs(x), _ONE)), _ONE, size)
-    negative = lax.select(lax.eq(_truncated(y), y), lax.select(_is_odd(y), lax.neg(size), size), _NAN)
+    negative = lax.select(
+        lax.eq(_truncated(y), y), lax.select(_is_odd(y), lax.neg(size), size), lax.select(lax.eq(x, -_INF), size, _NAN)
+    )
     return lax.select(lax.lt(x, _ZERO), negative, size)
 
 
@@ -84,6 +86,12 @@ def _expm1(x: jax.Array, **_: object) -> jax.Array:
     return lax.select(lax.lt(lax.abs(x), _ONE), near_zero, lax.sub(lax.exp(x), _ONE))
 
 
+def _sqrt(x: jax.Array, **_: object) -> jax.Array:
+    if jax.__version_info__ >= (0, 11):
+        return lax.sqrt(x)
+    return lax.select(lax.bitwise_or(lax.eq(x, _ZERO), lax.eq(x, _INF)), x, lax.div(_ONE, lax.rsqrt(x)))
+
+
 def _convert(x: jax.Array, new_dtype: np.dtype, **_: object) -> jax.Array:
     if new_dtype == np.bool_:
         return _ne(x, _like(x, 0))
@@ -95,7 +103,7 @@ def _convert(x: jax.Array, new_dtype: np.dtype, **_: object) -> jax.Array:
 ARITHMETIC: Arithmetic = {
     **dict.fromkeys(
         """abs add add_any and copy cos div eq erf exp ge gt le log lt max min mul neg not or rem rsqrt select_n
-        shift_left shift_right_logical sin sqrt stop_gradient sub tanh xor""".split()
+        shift_left shift_right_logical sin stop_gradient sub tanh xor""".split()
     ),
     "ceil": lambda x: lax.neg(_floor(lax.neg(x))),
     "clamp": lambda low, x, high: lax.min(lax.max(x, low), high),
@@ -115,6 +123,7 @@ ARITHMETIC: Arithmetic = {
     "round": _round,
     "sign": _sign,
     "sinh": lambda x: lax.mul(lax.sub(_expm1(x), _expm1(lax.neg(x))), np.float32(0.5)),
+    "sqrt": _sqrt,
     "square": lambda x: lax.mul(x, x),
     "tan": lambda x, **_: lax.div(lax.sin(x), lax.cos(x)),
 }

@@ -16,39 +16,41 @@ from jaxgames.tracing.graph import Graph, Value
 from jaxgames.tracing.primitives import Trait
 from jaxgames.types import PyTree
 
-STEPS_PER_TURN = 8
-# The operations in one turn, beyond which compiling takes too long for what it gains.
-_MOST_OPERATIONS = 1600
+# With more, XLA splits the kernel that measures them.
+STEPS_PER_TURN = 12
+# The operations in one turn, beyond which compiling takes too long for what it gains. A CPU gains nothing.
+_MOST_OPERATIONS, _MOST_CPU_OPERATIONS = 2400, 200
 # The last block runs to its end even after the run has. This much work takes a few milliseconds.
-_MOST_WORK = {"cpu": 2**26}
-_MOST_ACCELERATOR_WORK = 2**35
+_MOST_WORK, _MOST_CPU_WORK = 2**35, 2**26
 _WARP = 32
 
 
 @dataclasses.dataclass(frozen=True)
 class Unrolled(InBlocks):
     name = "unrolled"
-    longest_block = 256
+    # Whole turns. The longest wastes little on runs of a round number of steps.
+    block_lengths = (1, 2, 3, 6, 12, 24, 48, 96, 252)
 
     def cells_last(self, cells: int, seeds: int) -> bool:
         return seeds < _WARP and cells > seeds
 
     def most_steps(self, each: Graph, runs: int) -> int:
-        return min(
-            self.longest_block, _MOST_WORK.get(self.platform, _MOST_ACCELERATOR_WORK) // max(1, work(each) * runs)
-        )
+        return (_MOST_CPU_WORK if self.platform == "cpu" else _MOST_WORK) // max(1, work(each) * runs)
 
     def run_block(self, block: Block, state: list[Value]) -> tuple[list[Value], list[Value]]:
         length = len(block.due)
+        # Flat rows leave XLA no choice of layout, which it would otherwise change in every turn.
+        flat = [rows.reshape(length, -1) for rows in block.draws]
 
         def step(state: list[Value], draws: list[Value]) -> tuple[list[Value], list[Value]]:
+            draws = [row.reshape(rows.shape[1:]) for row, rows in zip(draws, block.draws, strict=True)]
             results = evaluate(block.each, [*block.constants, *draws, *state], block.rank, self.style)
             return [jnp.broadcast_to(new, old.shape) for new, old in zip(results, state, strict=False)], results[
                 len(state) :
             ]
 
         if isinstance(block.real_steps, int):
-            return lax.scan(step, state, block.draws, length, unroll=self._steps_per_turn(block))
+            return lax.scan(step, state, flat, length, unroll=self._steps_per_turn(block))
 
         def if_real(state: list[Value], inputs: PyTree) -> tuple[list[Value], list[Value]]:
             is_real, draws = inputs
@@ -59,13 +61,13 @@ class Unrolled(InBlocks):
             moved, watched = step(state, draws)
             return [lax.select(is_real, new, old) for new, old in zip(moved, state, strict=True)], watched
 
-        inputs = jnp.arange(length, dtype=jnp.int32) < block.real_steps, block.draws
+        inputs = jnp.arange(length, dtype=jnp.int32) < block.real_steps, flat
         return lax.scan(if_real, state, inputs, length, unroll=self._steps_per_turn(block))
 
     def _steps_per_turn(self, block: Block) -> int:
         if block.each.contains(Trait.LOOP | Trait.CALLBACK):
             return 1
-        steps = STEPS_PER_TURN
-        while steps > 1 and steps * len(block.each.ops) > _MOST_OPERATIONS:
+        steps, most = STEPS_PER_TURN, _MOST_CPU_OPERATIONS if self.platform == "cpu" else _MOST_OPERATIONS
+        while steps > 1 and steps * len(block.each.ops) > most:
             steps //= 2
         return steps

@@ -47,6 +47,8 @@ def obstacle(op: Op, arithmetic: Arithmetic) -> str | None:
             return f"the operation {inner.name!r}"
         if inner.name == "sort" and inner.params["num_keys"] > 1:
             return "a sort by several keys"
+        if inner.name == "rem" and inner.outputs[0].aval.dtype.kind == "f":
+            return "a remainder of floats"
         for slot in (*inner.inputs, *inner.outputs):
             if slot.aval.dtype not in DTYPES:
                 return f"the operation {inner.name!r} on {slot.aval.dtype}"
