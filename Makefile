@@ -9,7 +9,8 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.product
 	$(BIN)/jaxgames rideshare --force
 
-test: $(VENV)/.dev
+# NVIDIA's compiler exists only for Linux. Elsewhere the tests that need it are skipped.
+test: $(VENV)/.dev $(if $(filter Linux,$(shell uname)),$(VENV)/.h100)
 	$(BIN)/pytest -q -n auto --maxprocesses 8 $(TESTS)
 
 lint: $(VENV)/.dev

@@ -13,6 +13,13 @@ from benchmarks.games import crowd, logit
 from benchmarks.timing import best_of, in_fresh_process, machine, print_table, seconds
 
 
+class GradientPlay(jg.Algorithm):
+    step_size: float
+
+    def tell(self, game, state, turn, feedback):
+        return game.project(state - self.step_size * feedback[0].gradient)
+
+
 def first_call(players, entry):
     game, algorithm, key = crowd(players).make(), jg.stochastic_gradient(0.01), jax.random.key(0)
     if entry == "solve":
@@ -56,6 +63,21 @@ def rows():
 
             first = seconds(call)[0]
             yield f"`{function.__name__}`, {name}: first, then warm", f"{first:.1f} s, {best_of(call) * 1e3:.1f} ms"
+    boston, rates = jg.games.rideshare(), iter(np.linspace(1e-4, 1e-3, 999).tolist())
+    users_code = {
+        "a lambda schedule": lambda rate: {"algorithm": jg.stochastic_gradient(lambda t: rate / (1 + t))},
+        "a metric": lambda rate: {"algorithm": algorithm, "metrics": {"price": lambda game, at: rate * at.x.mean()}},
+        "a method of one's own": lambda rate: {"algorithm": GradientPlay(rate)},
+    }
+    for name, options in users_code.items():
+        same, new = (
+            best_of(lambda f=options, r=rate: jg.solve(boston, key=key, steps=10, **f(r())).x.block_until_ready(), 20)
+            for rate in (lambda: 1e-3, lambda: next(rates))
+        )
+        yield (
+            f"warm `solve` on Boston with {name}: the same, then with a new number in it",
+            f"{same * 1e3:.1f} ms, {new * 1e3:.1f} ms",
+        )
     for name in ("stochastic_gradient", "adaptive_gradient", "certainty_equivalent"):
         cycle, error = learner_cycle(getattr(jg, name)())
         yield f"`Learner` ask and tell, `{name}()` on Boston", f"{cycle * 1e6:.0f} µs (error {error:.2g} after 10,000)"

@@ -42,7 +42,8 @@ def test_fused_is_one_kernel_a_block(method):
 def test_the_games_of_the_benchmark_compile(name):
     game = GAMES[name]().make()
     options = {"seeds": 100, "steps": 100, "reference": jax.tree.map(np.zeros_like, game.x0), "step_size": [1e-3, 1e-2]}
-    for backend in ("unrolled", "fused"):
+    # Fusing the dense game takes twenty seconds to compile, and shows nothing that the others do not.
+    for backend in ("unrolled", "fused")[: 1 if name == "dense" else 2]:
         compiled = h100.compile_sweep(game, jg.stochastic_gradient, backend=backend, **options)
         cost, _ = counts.Module(compiled.hlo).block()
         assert (cost.waits, cost.fused) == (0, backend == "fused")

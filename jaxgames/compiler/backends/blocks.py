@@ -28,7 +28,7 @@ from jaxgames.tracing.traced import retraced
 # What a block's draws and measurements may take: a share of the device, up to a size that gains no more.
 _BLOCK_SHARE, _MOST_BLOCK_BYTES, _CPU_BLOCK_BYTES = 16, 2**31, 2**23
 # Under the user's own `vmap`, one run stands for an unknown number of them.
-_LONGEST_TRACED_BLOCK = 12
+_LONGEST_TRACED_BLOCK = 13
 
 
 class Block(NamedTuple):

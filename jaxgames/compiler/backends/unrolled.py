@@ -16,10 +16,10 @@ from jaxgames.tracing.graph import Graph, Value
 from jaxgames.tracing.primitives import Trait
 from jaxgames.types import PyTree
 
-# With more, XLA splits the kernel that measures them.
-STEPS_PER_TURN = 12
+# With more than the first, XLA splits the kernel that measures them.
+STEPS_PER_TURN = (13, 3, 1)
 # The operations in one turn, beyond which compiling takes too long for what it gains. A CPU gains nothing.
-_MOST_OPERATIONS, _MOST_CPU_OPERATIONS = 2400, 200
+_MOST_OPERATIONS, _MOST_CPU_OPERATIONS = 2800, 200
 # The last block runs to its end even after the run has. This much work takes a few milliseconds.
 _MOST_WORK, _MOST_CPU_WORK = 2**35, 2**26
 _WARP = 32
@@ -29,7 +29,7 @@ _WARP = 32
 class Unrolled(InBlocks):
     name = "unrolled"
     # Whole turns. The longest wastes little on runs of a round number of steps.
-    block_lengths = (1, 2, 3, 6, 12, 24, 48, 96, 252)
+    block_lengths = (1, 3, 39, 78, 117, 273, 507)
 
     def cells_last(self, cells: int, seeds: int) -> bool:
         return seeds < _WARP and cells > seeds
@@ -45,9 +45,8 @@ class Unrolled(InBlocks):
         def step(state: list[Value], draws: list[Value]) -> tuple[list[Value], list[Value]]:
             draws = [row.reshape(rows.shape[1:]) for row, rows in zip(draws, block.draws, strict=True)]
             results = evaluate(block.each, [*block.constants, *draws, *state], block.rank, self.style)
-            return [jnp.broadcast_to(new, old.shape) for new, old in zip(results, state, strict=False)], results[
-                len(state) :
-            ]
+            moved = [jnp.broadcast_to(new, old.shape) for new, old in zip(results, state, strict=False)]
+            return moved, results[len(state) :]
 
         if isinstance(block.real_steps, int):
             return lax.scan(step, state, flat, length, unroll=self._steps_per_turn(block))
@@ -67,7 +66,5 @@ class Unrolled(InBlocks):
     def _steps_per_turn(self, block: Block) -> int:
         if block.each.contains(Trait.LOOP | Trait.CALLBACK):
             return 1
-        steps, most = STEPS_PER_TURN, _MOST_CPU_OPERATIONS if self.platform == "cpu" else _MOST_OPERATIONS
-        while steps > 1 and steps * len(block.each.ops) > most:
-            steps //= 2
-        return steps
+        most = _MOST_CPU_OPERATIONS if self.platform == "cpu" else _MOST_OPERATIONS
+        return next((steps for steps in STEPS_PER_TURN if steps * len(block.each.ops) <= most), 1)
