@@ -1,7 +1,5 @@
 """Compare the stochastic gradient w with differences of the expected loss."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,8 +11,8 @@ from jaxgames.problem import checks, keys
 from jaxgames.problem.game import Game
 from jaxgames.problem.players import add_scaled, subtract, vector, with_player
 from jaxgames.problem.prepared import PreparedGame
-from jaxgames.tracing.arrays import is_traced, shape_of
-from jaxgames.tracing.caches import cached
+from jaxgames.tracing.arrays import is_traced, shape_of, signature
+from jaxgames.tracing.caches import Cache
 from jaxgames.tracing.compiling import compiled, memoized
 from jaxgames.tracing.node import Node
 from jaxgames.types import Action, JointAction, Key, Numbers, Player
@@ -112,10 +110,12 @@ def _mismatch(found: GradientCheck) -> str:
     )
 
 
-@cached
-def _may_jump(structure: Any, shapes: tuple[Any, ...]) -> bool:
+_may_jump = Cache[bool]()
+
+
+def _has_switch(game: PreparedGame) -> bool:
     found = list[bool]()
-    jax.eval_shape(lambda game: found.append(has_switch(game, in_gradient=False)), structure.unflatten(shapes))
+    jax.eval_shape(lambda game: found.append(has_switch(game, in_gradient=False)), jax.tree.map(shape_of, game))
     return found[0]
 
 
@@ -134,7 +134,7 @@ def without_jumps(game: PreparedGame) -> PreparedGame:
     if not game.has_data or not game.has_gradient:
         return game
     leaves, structure = jax.tree.flatten(game)
-    if not _may_jump(structure, tuple(map(shape_of, leaves))):
+    if not _may_jump.get((structure, signature(leaves)), lambda: _has_switch(game)):
         return game
     if is_traced(leaves):
         failed = _compare(jax.lax.stop_gradient(game), keys.fixed_or(None), per_group=_TRACED_PER_GROUP).failed

@@ -23,7 +23,8 @@ from jaxgames.types import Array, Numbers, PyTree, Shapes, Step, Structure
 
 _KEY_DATA = jax.ShapeDtypeStruct((2,), np.uint32)
 _STEP = jax.ShapeDtypeStruct((), np.int32)
-_library_traces = Cache[Traced]()
+# For each kind of game and method, the traces that run no code of the user's, by name.
+_library_traces = Cache[dict[str, Traced]]()
 
 
 class RunProgram(NamedTuple):
@@ -44,8 +45,9 @@ def program_of(
     """
     moving, point = (reference, None) if callable(reference) else (None, reference)
     leaves, structure = jax.tree.flatten((game, algorithm, point))
-    library_key = structure, signature(leaves), settings()
-    has_users_code = not is_library_code(algorithm)
+    known = (
+        _library_traces.get((structure, signature(leaves), settings()), dict) if is_library_code(algorithm) else None
+    )
 
     def traced(name: str, function: Callable[..., PyTree], state: Callable[[], Shapes], *reads: object) -> Traced:
         """The trace of `function(game, algorithm, point, key data, state, step)`, which runs the user's `reads`."""
@@ -53,11 +55,10 @@ def program_of(
         def call(numbers: list[Array], key_data: jax.Array, state: PyTree, step: Step) -> PyTree:
             return function(*structure.unflatten(numbers), key_data, state, step)
 
-        if not has_users_code and not any(reads):
-            key = name, *library_key
-            return _library_traces.get(
-                key, lambda: trace(call, leaves, _KEY_DATA, state(), _STEP, capture_floats=False)
-            )
+        if known is not None and not any(reads):
+            if name not in known:
+                known[name] = trace(call, leaves, _KEY_DATA, state(), _STEP, capture_floats=False)
+            return known[name]
         # The game's functions are traced already, but the user's code may also call what `params` holds.
         static_params = [leaf for leaf in jax.tree.leaves(game.params) if not is_dynamic(leaf)]
         method = jax.tree.map(lambda leaf: None, algorithm)

@@ -6,12 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgames.tracing.caches import cached
 from jaxgames.types import Numbers, PyTree
 
 
 def shape_of(value: Numbers) -> jax.ShapeDtypeStruct:
     value = value if hasattr(value, "dtype") else np.asarray(value)
-    return jax.ShapeDtypeStruct(value.shape, jax.dtypes.canonicalize_dtype(value.dtype, allow_extended_dtype=True))
+    return _shape(value.shape, value.dtype, jax.enable_x64.value)
+
+
+@cached
+def _shape(shape: tuple[int, ...], dtype: np.dtype, x64: bool) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True))
 
 
 def signature(leaves: list[Numbers]) -> tuple[object, ...]:
