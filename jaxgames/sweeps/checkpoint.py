@@ -60,6 +60,7 @@ def identify(request: Request, built: Cells, keep_runs: bool) -> dict[str, str]:
         "budget or record": (budget.unit, budget.amount, array_digest(budget.points)),
         "metrics": list(request.metrics or {}),
         "keep_runs": keep_runs,
+        "back end (plain and the others cannot go on from each other)": request.whole_gradients,
         "number of processes": jax.process_count(),
         "game": (numbers([cell.game for cell in cells]), list(dict.fromkeys(map(str, games.values())))),
         "algorithm or schedule": ([cell.method_name for cell in cells], numbers([cell.algorithm for cell in cells])),
