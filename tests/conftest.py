@@ -9,6 +9,8 @@ os.environ["MPLBACKEND"] = "agg"
 import jax
 import pytest
 
+from jaxgames.tracing import compiling
+
 
 @pytest.fixture
 def x64():
@@ -30,8 +32,14 @@ jax.monitoring.register_event_duration_secs_listener(
 
 
 @pytest.fixture
-def compilations():
+def compilations(monkeypatch):
     """The names of the programs that XLA compiles; clear it before the calls that must compile nothing."""
+    # The positive control: if JAX renames the event, an empty list would prove nothing.
+    _compiled.clear()
+    jax.jit(lambda: jax.numpy.ones(2))()
+    assert _compiled
+    _compiled.clear()
+    monkeypatch.setattr(compiling, "GENERATIONS_KEPT", 2**62)
     return _compiled
 
 

@@ -19,13 +19,18 @@ Function = TypeVar("Function", bound=Callable[..., object])
 Compile = Callable[[jax.stages.Lowered], jax.stages.Compiled]
 # The names of the library's own jitted functions start with this. Checks of the user's code do not enter them.
 OWN_CALL = "jaxgames."
+GENERATIONS_KEPT = 4096
 # Part of the key of all JAX's own caches.
 _generation, _generations = jax.make_user_context(0), itertools.count(1)
 
 
 def past_jax_caches() -> contextlib.AbstractContextManager[None]:
     """JAX remembers the functions given to `jit`, `cond` and loops by identity, and so misses a changed global."""
-    return _generation(next(_generations))
+    generation = next(_generations)
+    if generation % GENERATIONS_KEPT == 0:
+        # Each leaves some 50 kB in those caches, and JAX can drop them only all together.
+        jax.clear_caches()
+    return _generation(generation)
 
 
 @cached

@@ -13,7 +13,7 @@ import optax
 import pytest
 
 import jaxgames as jg
-from jaxgames.tracing import caches
+from jaxgames.tracing import caches, compiling
 from jaxgames.tracing.snapshot import snapshot
 
 SCALE, TABLE, SETTINGS, OBJECT = 1.0, np.ones(2), {"nested": [1.0]}, types.SimpleNamespace(value=1.0)
@@ -122,3 +122,11 @@ def test_clear_caches_frees_what_a_game_held_and_changes_no_result(compilations)
     compilations.clear()
     np.testing.assert_array_equal(solve(again), first)
     assert compilations
+
+
+def test_what_new_traces_leave_in_jaxs_caches_is_dropped_in_time(monkeypatch):
+    cleared = []
+    monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(1))
+    for _ in range(2 * compiling.GENERATIONS_KEPT):
+        compiling.past_jax_caches()
+    assert len(cleared) == 2
