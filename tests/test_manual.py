@@ -1,11 +1,15 @@
 """The notebooks run, and so does every Python example of the README and the docs."""
 
+import doctest
 import re
 from pathlib import Path
 
+import jax
 import nbclient
 import nbformat
 import pytest
+
+import jaxgames as jg
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -27,8 +31,16 @@ def test_the_examples_of_a_page_run_in_order(path, tmp_path, monkeypatch):
 
 
 def test_the_reference_lists_every_public_name():
-    import jaxgames as jg
-
     text = (ROOT / "docs/api.md").read_text()
     modules = jg, jg.sets, jg.schedules, jg.theory, jg.games, jg.plot, jg.data
     assert [name for module in modules for name in module.__all__ if not re.search(rf"\b{name}\b", text)] == []
+
+
+def test_the_example_of_every_method_holds():
+    methods = [getattr(jg, name) for name in jg.__all__ if ">>>" in (getattr(jg, name).__doc__ or "")]
+    runner = doctest.DocTestRunner()
+    for method in methods:
+        runner.run(
+            doctest.DocTestParser().get_doctest(method.__doc__, {"jg": jg, "jax": jax}, method.__name__, None, 0)
+        )
+    assert (len(methods), runner.failures) == (8, 0)

@@ -87,6 +87,8 @@ def adaptive_gradient(
 
     x + u is projected onto the feasible set, and u is the displacement that results. Â is `state.estimate`.
 
+    From the poster "Learning in Stochastic Monotone Games with Decision-Dependent Data", by Narang and others.
+
     Args:
         step_size: η_t. It, `batch_size`, `optimizer` and `average` are as in `stochastic_gradient`.
         probe_scale: the standard deviation of each entry of u: a number or a schedule.
@@ -94,6 +96,12 @@ def adaptive_gradient(
             `probe_scale`², times the share of each coordinate's squared probes that the projection has let through.
         probe: "sign" (±probe_scale) or "normal".
         structure: "dense", or "diagonal" where each entry of the data answers only the same entry of the actions.
+
+    Example:
+        >>> game = jg.games.cournot(2, slope=0.25, noise=1.0)
+        >>> run = jg.solve(game, jg.adaptive_gradient(), jax.random.key(0), steps=5000)
+        >>> bool(abs(run.x - jg.nash(game).x).max() < 1)
+        True
     """
     if estimator_step_size is not None:
         estimator_step_size = rates.shared(estimator_step_size, "estimator_step_size")

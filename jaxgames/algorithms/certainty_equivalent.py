@@ -123,6 +123,12 @@ def certainty_equivalent(
         features: φ(x), an array made from the joint action, for effects that are not linear. No constant is needed.
         forgetting: the weight that an observation keeps per step, for markets that drift; 0.99 remembers about 100
             steps. With it, iterates are not averaged by default. None forgets nothing.
+
+    Example:
+        >>> game = jg.games.cournot(2, slope=0.25, noise=1.0)
+        >>> run = jg.solve(game, jg.certainty_equivalent(), jax.random.key(0), steps=5000)
+        >>> bool(abs(run.x - jg.nash(game).x).max() < 1)
+        True
     """
     if features is not None:
         checks.function(features, "features", "(x) -> array")

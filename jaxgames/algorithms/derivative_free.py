@@ -90,11 +90,19 @@ def derivative_free(
     the feasible set, so every deployed action is feasible. A fixed δ cannot reach an equilibrium nearer to the boundary
     than that, and is biased unless the game is quadratic; a shrinking one can.
 
+    From the poster "Learning in Stochastic Monotone Games with Decision-Dependent Data", by Narang and others.
+
     Args:
         step_size: η_t. It, `batch_size`, `optimizer` and `average` are as in `stochastic_gradient`.
         radius: δ: a number or a schedule. Required.
         feedback: "one_point" as above; "baseline" subtracts a running mean of the player's earlier losses from ℓ_i;
             "two_point" uses half the difference of the losses at x + δv and x − δv, at two observations a step.
+
+    Example:
+        >>> game = jg.games.cournot(2, slope=0.25, noise=1.0)
+        >>> run = jg.solve(game, jg.derivative_free(radius=2.0, feedback="baseline"), jax.random.key(0), steps=5000)
+        >>> bool(abs(run.x - jg.nash(game).x).max() < 1)
+        True
     """
     if radius is None:
         raise TypeError("radius must be given: how far each player explores, in the units of its action; got None")

@@ -39,5 +39,11 @@ def extragradient(
 
     Converges in games that are monotone but not strongly, where gradient play cycles. The arguments are those of
     `stochastic_gradient`.
+
+    Example:
+        >>> game = jg.games.cournot(2, slope=0.25, noise=1.0)
+        >>> run = jg.solve(game, jg.extragradient(), jax.random.key(0), steps=5000)
+        >>> bool(abs(run.x - jg.nash(game).x).max() < 1)
+        True
     """
     return Extragradient(step_size=step_size, batch_size=batch_size, optimizer=optimizer, average=average)

@@ -35,5 +35,11 @@ def optimistic_gradient(
     """x ← proj(x − η_t (2 w_t − w_{t−1})), with w_{−1} = w_0. Aims at Nash, at one observation a step.
 
     Like `extragradient`, it converges in merely monotone games. The arguments are those of `stochastic_gradient`.
+
+    Example:
+        >>> game = jg.games.cournot(2, slope=0.25, noise=1.0)
+        >>> run = jg.solve(game, jg.optimistic_gradient(), jax.random.key(0), steps=5000)
+        >>> bool(abs(run.x - jg.nash(game).x).max() < 1)
+        True
     """
     return OptimisticGradient(step_size=step_size, batch_size=batch_size, optimizer=optimizer, average=average)

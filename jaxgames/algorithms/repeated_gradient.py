@@ -28,5 +28,11 @@ def repeated_gradient(
     """Draw z_i ~ D_i(x), then x_i ← proj(x_i − η_t ∇_{x_i} ℓ_i(x, z_i)). Aims at the stable point.
 
     The players ignore that their actions move the data. The arguments are those of `stochastic_gradient`.
+
+    Example:
+        >>> game = jg.games.cournot(2, slope=0.25, noise=1.0)
+        >>> run = jg.solve(game, jg.repeated_gradient(), jax.random.key(0), steps=5000)
+        >>> bool(abs(run.x - jg.stable_point(game).x).max() < 1)
+        True
     """
     return RepeatedGradient(step_size=step_size, batch_size=batch_size, optimizer=optimizer, average=average)

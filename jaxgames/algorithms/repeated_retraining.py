@@ -50,5 +50,11 @@ def repeated_retraining(batch_size: int = 100) -> Algorithm:
 
     Aims at the stable point. It contracts by ρ per round when ρ < 1 and may cycle otherwise; its error levels off at
     that of one batch. A batch whose static game has no solution ends the run as diverged.
+
+    Example:
+        >>> game = jg.games.cournot(2, slope=0.25, noise=1.0)
+        >>> run = jg.solve(game, jg.repeated_retraining(), jax.random.key(0), steps=200)
+        >>> bool(abs(run.x - jg.stable_point(game).x).max() < 1)
+        True
     """
     return RepeatedRetraining(checks.count(batch_size, "batch_size"))

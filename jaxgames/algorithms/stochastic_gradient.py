@@ -25,11 +25,19 @@ def stochastic_gradient(
 
     w_i is the unbiased gradient that autodiff finds through the loss and the distribution.
 
+    From the poster "Learning in Stochastic Monotone Games with Decision-Dependent Data", by Narang and others.
+
     Args:
         step_size: η_t: a number or a schedule, or a tuple or `per_player` of them. None adapts to the game.
         batch_size: observations averaged in each step.
         optimizer: an optax optimiser for each player, built or as a factory that receives `step_size`.
         average: whether `x` is the average of the iterates. By default it is when neither `step_size` nor
             `optimizer` is given and the game has data and no dynamics.
+
+    Example:
+        >>> game = jg.games.cournot(2, slope=0.25, noise=1.0)
+        >>> run = jg.solve(game, jg.stochastic_gradient(), jax.random.key(0), steps=5000)
+        >>> bool(abs(run.x - jg.nash(game).x).max() < 1)
+        True
     """
     return StochasticGradient(step_size=step_size, batch_size=batch_size, optimizer=optimizer, average=average)

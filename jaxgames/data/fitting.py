@@ -38,10 +38,10 @@ def _regress(x: np.ndarray, z: np.ndarray, names: list[str]) -> tuple[np.ndarray
     rounds, k = x.shape
     if rounds < k + 2:
         raise ValueError(f"actions must hold at least {k + 2} rounds to fit {k} effects and their errors, got {rounds}")
-    spread = x.std(0)
-    for fixed in np.flatnonzero(spread <= 1e-6 * np.abs(x).max(0))[:1]:
+    deviation = x.std(0)
+    for fixed in np.flatnonzero(deviation <= 1e-6 * np.abs(x).max(0))[:1]:
         raise ValueError(f"actions never varied enough to identify the effects: {names[fixed]} is constant")
-    left, singular, right = np.linalg.svd((x - x.mean(0)) / (spread * rounds**0.5), full_matrices=False)
+    left, singular, right = np.linalg.svd((x - x.mean(0)) / (deviation * rounds**0.5), full_matrices=False)
     if singular[-1] < LEAST_VARIATION:
         tied = [
             name
@@ -49,7 +49,7 @@ def _regress(x: np.ndarray, z: np.ndarray, names: list[str]) -> tuple[np.ndarray
             if weight > 0.3 * np.abs(right[-1]).max()
         ]
         raise ValueError(f"actions never varied enough to identify the effects: {' and '.join(tied[:4])} move together")
-    inverse = right.T / singular / (spread[:, None] * rounds**0.5)
+    inverse = right.T / singular / (deviation[:, None] * rounds**0.5)
     slopes = inverse @ (left.T @ (z - z.mean(0)))
     variance = ((z - z.mean(0) - (x - x.mean(0)) @ slopes) ** 2).sum(0) / (rounds - k - 1)
     return slopes.T, np.sqrt(np.outer(variance, (inverse**2).sum(1)))

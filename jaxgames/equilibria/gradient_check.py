@@ -126,7 +126,7 @@ def _default_check(game: PreparedGame) -> GradientCheck:
     return found
 
 
-def without_jumps(game: PreparedGame) -> PreparedGame:
+def checked_for_jumps(game: PreparedGame) -> PreparedGame:
     """Run `check_gradients` unasked where the program of a prepared game shows that w might be biased.
 
     A game with traced numbers cannot raise. If it fails, it comes back with a start of NaN, which makes it invalid.

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxgames.equilibria.curvature import is_minimum
 from jaxgames.equilibria.expectation import GROUPS, SAMPLES, Expectation, Group, standing
-from jaxgames.equilibria.gradient_check import without_jumps
+from jaxgames.equilibria.gradient_check import checked_for_jumps
 from jaxgames.equilibria.inequality import Inequality, flattened, joint_blocks
 from jaxgames.equilibria.newton import MOST_STEPS, find_root, sampling_error
 from jaxgames.equilibria.switches import has_switch, with_secant_slopes
@@ -52,7 +52,7 @@ class EquilibriumError(RuntimeError):
 
 def ready(game: Game, purpose: str) -> PreparedGame:
     """The prepared game, if its expected gradient can be computed."""
-    return without_jumps(standing(game, purpose))
+    return checked_for_jumps(standing(game, purpose))
 
 
 def player_batch(game: PreparedGame) -> int:

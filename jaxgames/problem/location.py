@@ -68,7 +68,7 @@ class Normal(Node):
         mean, std = _each(self.mean, "Normal's mean"), _each(self.std, "Normal's std")
         try:
             std = jax.tree.map(
-                lambda spread, center: checks.numpy_for(spread).broadcast_to(spread, center.shape),
+                lambda deviation, center: checks.numpy_for(deviation).broadcast_to(deviation, center.shape),
                 jax.tree.broadcast(std, mean) if is_tuple(mean) else std,
                 mean,
             )

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
-from jaxgames.equilibria.gradient_check import without_jumps
+from jaxgames.equilibria.gradient_check import checked_for_jumps
 from jaxgames.problem import checks, keys
 from jaxgames.problem.distributions import Draw, batch_mean, updated_baseline
 from jaxgames.problem.players import row, squared_norm, stack
@@ -29,7 +29,7 @@ def checked_for(game: PreparedGame, algorithm: Algorithm) -> PreparedGame:
             f"{type(algorithm).__name__} needs the derivative of the distribution, got a BlackBox; derivative_free, "
             "adaptive_gradient, certainty_equivalent, repeated_gradient and repeated_retraining do not"
         )
-    return game if algorithm.uses == "loss" else without_jumps(game)
+    return game if algorithm.uses == "loss" else checked_for_jumps(game)
 
 
 def check_values(game: PreparedGame, algorithm: Algorithm, first: Numbers, steps: int) -> checks.Validity:

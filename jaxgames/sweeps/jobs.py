@@ -15,6 +15,8 @@ from jaxgames.types import Array
 CALL_SECONDS = 0.5
 # The bytes that a first call may work through, before any has been timed.
 _FIRST_CPU_BYTES, _FIRST_ACCELERATOR_BYTES = 2**28, 2**38
+# On an accelerator, a step takes microseconds however small it is.
+_FIRST_ACCELERATOR_STEPS = 2**14
 
 
 class Progress(NamedTuple):
@@ -48,6 +50,8 @@ class Worker:
         self._steps_per_call = (
             1 if program.has_loop else max(1, budget // (program.footprint.working * plan.shape.runs))
         )
+        if not self.on_cpu:
+            self._steps_per_call = min(self._steps_per_call, _FIRST_ACCELERATOR_STEPS)
 
     def _next_call(self, first: int) -> tuple[int, np.ndarray]:
         """Its last step, and the records that fall within it."""

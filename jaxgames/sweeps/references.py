@@ -6,7 +6,7 @@ import numpy as np
 from jaxgames.algorithms.protocol import Target
 from jaxgames.compiler import compile_quickly
 from jaxgames.equilibria.expectation import SAMPLES
-from jaxgames.equilibria.gradient_check import without_jumps
+from jaxgames.equilibria.gradient_check import checked_for_jumps
 from jaxgames.equilibria.points import Equilibrium, EquilibriumError, checked, equilibrium
 from jaxgames.problem import checks, keys
 from jaxgames.problem.game import Game
@@ -54,7 +54,7 @@ def _known_target(game: PreparedGame, target: Target, samples: int) -> Equilibri
 def check_has_w(game: PreparedGame) -> None:
     """For a method that itself needs no gradient."""
     try:
-        without_jumps(game)
+        checked_for_jumps(game)
     except ValueError as error:
         error.add_note("A sweep's automatic reference needs w too; pass your own point, or reference=None.")
         raise
@@ -67,7 +67,7 @@ def find_reference(
     if is_auto(reference):
         samples = samples_for(budget)
         found = (
-            _target(without_jumps(game), target=target, samples=samples)
+            _target(checked_for_jumps(game), target=target, samples=samples)
             if is_traced(game)
             else _known_target(game, target, samples)
         )

@@ -11,7 +11,7 @@ import numpy as np
 from jaxgames.problem import keys
 from jaxgames.problem.cleaning import cast_leaf
 from jaxgames.sweeps import memory
-from jaxgames.tracing.arrays import is_key, is_traced, shape_of, signature
+from jaxgames.tracing.arrays import is_key, is_traced, local_devices, shape_of, signature
 from jaxgames.tracing.compiling import compiled
 from jaxgames.tracing.degree import dependent_results
 from jaxgames.tracing.traced import Traced
@@ -101,6 +101,7 @@ def start_key_data(key: Key, seeds: int) -> Callable[[], tuple[np.ndarray, np.nd
     count = _FEW_KEYS if seeds <= 4 * _FEW_KEYS else _MANY_KEYS
     # Compiled by hand, because JAX's own cache would not carry over from the thread of a first sweep.
     derive = compiled(_key_data, jax.stages.Lowered.compile)
+    key = jax.device_put(key, local_devices()[0]) if key.committed else key
     parts = [derive(key, np.uint32(first), count=count) for first in range(0, seeds, count)]
     jax.copy_to_host_async(parts)
     return lambda: (np.asarray(parts[0][0]), np.concatenate([np.asarray(runs) for _, runs in parts], 1)[:, :seeds])

@@ -32,7 +32,8 @@ def assert_agree(a, b):
 
 
 def test_four_devices_agree_with_one(tmp_path):
-    code = f"import sys, jax; jax.config.update('jax_num_cpu_devices', 4)\n{SWEEP}\nsweep().save(sys.argv[1])"
+    code = f"import sys, jax; jax.config.update('jax_num_cpu_devices', 4)\n{SWEEP}\n"
+    code += "KEY = jax.device_put(KEY, jax.devices()[2]); sweep().save(sys.argv[1])"
     finish(start_python(code, tmp_path / "four.nc", JAX_PLATFORMS="cpu"))
     spread = jg.load(tmp_path / "four.nc")
     assert spread.info["device"] == "4 x cpu"

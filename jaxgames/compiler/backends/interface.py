@@ -58,6 +58,8 @@ class Backend(abc.ABC):
     name: ClassVar[str]
     # Whether one compilation serves runs of every length, so that the buffer of records should too.
     any_length: ClassVar[bool] = True
+    # The errors in compiling which only mean that this back end cannot take the program.
+    refusals: ClassVar[tuple[type[Exception], ...]] = (Refusal,)
 
     platform: str = "cpu"
     memory: int | None = None
