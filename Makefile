@@ -4,13 +4,18 @@ VENV ?= .venv
 JAX ?= jax
 BIN := $(VENV)/bin
 
+# On Linux without a card, the tests compile for an H100. JAX loads that compiler only if it is told not to look for a card.
+ifeq ($(shell uname)$(shell command -v nvidia-smi),Linux)
+WITHOUT_A_CARD := $(VENV)/.h100
+export JAX_PLATFORMS ?= cpu
+endif
+
 .PHONY: demo test lint bench gpu
 
 demo: $(VENV)/.product
 	$(BIN)/jaxgames rideshare --force
 
-# NVIDIA's compiler exists only for Linux. Elsewhere the tests that need it are skipped.
-test: $(VENV)/.dev $(if $(filter Linux,$(shell uname)),$(VENV)/.h100)
+test: $(VENV)/.dev $(WITHOUT_A_CARD)
 	$(BIN)/pytest -q -n auto --maxprocesses 8 $(TESTS)
 
 lint: $(VENV)/.dev
@@ -24,8 +29,9 @@ bench: $(VENV)/.product
 
 # With a card, this uses the JAX that `python` already has, as on a cluster. Without one, it installs XLA's compiler.
 gpu:
-	if $(PYTHON) -c 'import jax; jax.devices("gpu")' 2>/dev/null; then $(PYTHON) -m benchmarks.gpu $(ARGUMENTS); \
-	else $(MAKE) $(VENV)/.h100 && $(BIN)/python -m benchmarks.gpu $(ARGUMENTS); fi
+	if JAX_PLATFORMS= $(PYTHON) -c 'import jax; jax.devices("gpu")' 2>/dev/null; \
+	then JAX_PLATFORMS= $(PYTHON) -m benchmarks.gpu $(ARGUMENTS); \
+	else $(MAKE) $(VENV)/.h100 && JAX_PLATFORMS=cpu $(BIN)/python -m benchmarks.gpu $(ARGUMENTS); fi
 
 $(VENV)/.product: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

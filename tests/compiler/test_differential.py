@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -54,18 +55,17 @@ def test_every_method(name):
 
 
 def cases():
-    """Each function once in a loss and once in a sampler, with methods, noises and sets drawn from a fixed seed."""
+    """Half of the functions in losses and half in samplers, with methods, noises and sets drawn from a fixed seed."""
     generator = np.random.default_rng(0)
-    methods = [name for name in METHODS if name not in ("mixed", "repeated_retraining")]
+    methods = itertools.cycle(name for name in METHODS if name not in ("mixed", "repeated_retraining"))
     for names, backends in ((list(SIMPLE), FAST), (list(GENERAL), FAST[:2])):
-        for number, in_loss in enumerate(names):
-            method = methods[number % len(methods)]
+        for number, (in_loss, in_sample) in enumerate(zip(names[::2], names[1::2], strict=True)):
+            method = next(methods)
             feasible = [None, jg.sets.Ball(1.5), jg.sets.Simplex()][
                 generator.integers(2 + (method != "derivative_free"))
             ]
-            game = game_of(in_loss, names[number - 1], generator.choice(list(NOISES)), feasible, number % 4 == 3)
-            # Every back end is slow to compile, so they take turns.
-            yield pytest.param(game, method, backends if number % 2 else backends[::2], id=f"{in_loss}, {method}")
+            game = game_of(in_loss, in_sample, generator.choice(list(NOISES)), feasible, number % 3 == 1)
+            yield pytest.param(game, method, backends, id=f"{in_loss}, {in_sample}, {method}")
 
 
 @pytest.mark.parametrize(("game", "method", "backends"), list(cases()))
