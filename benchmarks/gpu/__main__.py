@@ -53,10 +53,13 @@ def print_counts(methods):
 
 
 def _difference(result, oracle):
-    """The largest relative difference in a mean curve, and the median one in the final actions."""
+    """Typical relative differences, of which this is the largest: early in each cell, in all curves, and in x.
+
+    At the largest step sizes, rounding errors grow from step to step, so the late records of those cells say nothing.
+    """
     curves = np.abs(result[0] - oracle[0]) / np.abs(oracle[0])
     actions = np.abs(result[2].x[:, :128] - oracle[2].x[:, :128]) / np.abs(oracle[2].x[:, :128]).max()
-    return float(max(np.median(curves, axis=1).max(), np.median(actions)))
+    return float(max(np.median(curves[:, :100], axis=1).max(), np.median(curves), np.median(actions)))
 
 
 def time_rows(method, seeds, baseline, failures):
