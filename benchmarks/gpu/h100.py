@@ -92,7 +92,7 @@ def compile_function(function, *arguments):
 
 def compile_sweep(game, algorithm, *, backend, seeds, steps, record=None, reference="auto", metrics=None, **axes):
     """What `jg.sweep` would run on an H100, for a grid of `axes`. Of a fused sweep, only the fused kernel is sized."""
-    arguments = grid.Grid(axes, game, algorithm), jax.random.key(0), seeds, make_budget(steps, None, record)
+    arguments = grid.Grid(axes, game, algorithm), jax.random.key(0), range(seeds), make_budget(steps, None, record)
     (group,) = cells.build_cells(cells.Request(game, algorithm, *arguments, reference, metrics, False)).groups
     card = device()
     (chosen,) = compiler.backends_for(backend, card, MEMORY)

@@ -10,6 +10,7 @@ from jaxgames.results.sweep import Sweep
 from jaxgames.run.budget import Budget
 from jaxgames.sweeps.grid import Grid
 from jaxgames.sweeps.groups import Group
+from jaxgames.sweeps.seeds import Seeds
 from jaxgames.sweeps.totals import Totals
 
 
@@ -18,6 +19,7 @@ def assemble(
     all_totals: list[Totals],
     grid: Grid,
     budget: Budget,
+    numbers: Seeds,
     reference_error: np.ndarray,
     info: dict[str, Any],
 ) -> Sweep:
@@ -68,13 +70,13 @@ def assemble(
         "reference error": (names, reference_error.reshape(grid.shape)),
         "x block": (names, rows[..., 0]),
         "x row": (names, rows[..., 1]),
-        **{name: (name, labels) for name, labels in (grid_coords | {"seed": np.arange(seeds)}).items()},
+        **{name: (name, labels) for name, labels in (grid_coords | {"seed": np.array(numbers)}).items()},
     }
     mean = xr.Dataset(variables(lambda group, totals, k: curve(group, totals.mean[k], k), along), coords)
     runs = None
     if info["keep_runs"]:
         kept = variables(lambda group, totals, k: at_points(group, totals.runs[k], 2), "seed", along)
-        runs = xr.Dataset(kept, coords | {"seed": np.arange(seeds)})
+        runs = xr.Dataset(kept, coords | {"seed": np.array(numbers)})
     return Sweep(
         mean,
         mean.copy(data={name: values for name, (_, values) in variables(stderr, along).items()}),

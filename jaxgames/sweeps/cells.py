@@ -22,7 +22,7 @@ from jaxgames.run.program import RunProgram, check_step_fits, program_of
 from jaxgames.sweeps import references
 from jaxgames.sweeps.grid import Grid, Maker, Position
 from jaxgames.sweeps.groups import Column, Group, Pool
-from jaxgames.sweeps.seeds import Flat, on_host, over_seeds
+from jaxgames.sweeps.seeds import Flat, Seeds, on_host, over_seeds
 from jaxgames.tracing.snapshot import is_inert, snapshot
 from jaxgames.types import Array, Key, PyTree, Structure, Validity
 
@@ -34,7 +34,7 @@ class Request(NamedTuple):
     algorithm: Maker
     grid: Grid
     key: Key
-    seeds: int
+    seeds: Seeds
     budget: Budget
     reference: Reference
     metrics: Metrics | None
@@ -107,7 +107,8 @@ class _Setting:
         both = self.over_games(find, reference)
         for leaf in both.leaves:
             checks.require(np.isfinite(leaf), "the reference", "found for every seed's game", leaf)
-        return Flat(both.structure.children()[0], both.leaves[:-1], both.by_seed[:-1]), float(both.leaves[-1].mean())
+        point = Flat(both.structure.children()[0], both.leaves[:-1], both.by_seed[:-1], both.made_by)
+        return point, float(both.leaves[-1].mean())
 
     def cell(self, written: Algorithm, flat: Flat) -> Cell:
         """`written` is the algorithm of the first seed, and `flat` is that of all seeds with its schedules traced."""

@@ -56,7 +56,8 @@ def identify(request: Request, built: Cells, keep_runs: bool) -> dict[str, str]:
     things = {
         "key": array_digest(request.key),
         "grid": [(name, axis.labels.tolist()) for name, axis in request.grid.axes.items()],
-        "number of seeds": request.seeds,
+        "number of seeds": len(request.seeds),
+        "choice of seeds": request.seeds,
         "budget or record": (budget.unit, budget.amount, array_digest(budget.points)),
         "metrics": list(request.metrics or {}),
         "keep_runs": keep_runs,
@@ -91,6 +92,9 @@ class Checkpoint:
             return None
         saved = archive.read(self.path, KIND, VERSION)
         is_old = "backends" not in saved
+        if is_old:
+            # Version 1 knew only the seeds from 0 on.
+            saved["identity"]["choice of seeds"] = portable_digest(repr(range(saved["arrays"][0][-1].shape[1])))
         for name, digest in saved["identity"].items():
             if self.identity.get(name) != digest and not (is_old and name in _TRACED):
                 raise self.refusal(name)

@@ -4,7 +4,7 @@ import concurrent.futures
 import importlib
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import jax
@@ -12,17 +12,17 @@ import jaxlib
 import numpy as np
 
 from jaxgames import compiler
-from jaxgames.problem import checks, keys
+from jaxgames.problem import keys
 from jaxgames.run.budget import Record, make_budget
 from jaxgames.run.metrics import Metrics, Reference
 from jaxgames.run.solve import check_backend
-from jaxgames.sweeps import executor, memory, tiling
+from jaxgames.sweeps import executor, tiling
 from jaxgames.sweeps.cells import Request, build_cells
 from jaxgames.sweeps.checkpoint import Checkpoint, identify
 from jaxgames.sweeps.cluster import Hardware
 from jaxgames.sweeps.grid import RESERVED, Grid, Maker
 from jaxgames.sweeps.groups import Group
-from jaxgames.sweeps.seeds import start_key_data
+from jaxgames.sweeps.seeds import Seeds, clean_seeds, start_key_data
 from jaxgames.tracing.arrays import is_traced
 from jaxgames.types import Key, PyTree
 from jaxgames.version import __version__
@@ -41,7 +41,7 @@ def _check_metrics(groups: list[Group], grid: Grid) -> None:
             raise ValueError(f"metric {name!r} must have one shape in all cells, got {sorted(shapes)}")
 
 
-def _in_background(key: Key, seeds: int) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
+def _in_background(key: Key, seeds: Seeds) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
     """`start_key_data`. While a first sweep compiles its reference on one core, the other gets these and xarray."""
     if _ASSEMBLY in sys.modules:
         return start_key_data(key, seeds)
@@ -57,7 +57,7 @@ def sweep(
     algorithm: Maker,
     key: Key,
     *,
-    seeds: int,
+    seeds: int | Sequence[int],
     steps: int | None = None,
     observations: int | None = None,
     grid: Mapping[str, PyTree] | None = None,
@@ -85,12 +85,11 @@ def sweep(
         backend: how the runs are compiled: "plain", "lanes", "unrolled", "fused", or "auto" to suit the program and the
             device. All give the same result up to rounding, and `info["backend"]` records the choice.
     """
-    key, seeds = keys.as_key(key), checks.count(seeds, "seeds")
+    key, seeds = keys.as_key(key), clean_seeds(seeds)
     if is_traced(key, game, algorithm):
         raise TypeError("sweep must be called from ordinary Python, got traced arguments; under jit or vmap use solve")
     check_backend(backend)
     hardware = Hardware.here()
-    memory.check_host({"the seeds' keys and statuses: use fewer seeds": 24 * seeds})
     budget, axes = make_budget(steps, observations, record), Grid(grid, game, algorithm)
     get_key_data = _in_background(key, seeds)
     whole_gradients = compiler.wants_whole_gradients(backend)
@@ -98,7 +97,7 @@ def sweep(
     built = build_cells(request)
     _check_metrics(built.groups, axes)
     backends = compiler.backends_for(backend, hardware.devices[0], hardware.planned_bytes)
-    tiling.check_fits(built.groups, backends[0], seeds, keep_runs, hardware.device_bytes)
+    tiling.check_fits(built.groups, backends[0], len(seeds), keep_runs, hardware.device_bytes)
 
     saver = None if checkpoint is None else Checkpoint(checkpoint, identify(request, built, keep_runs))
     own_data, key_data = get_key_data()
@@ -112,7 +111,7 @@ def sweep(
         "grid": {name: axis.labels.tolist() for name, axis in axes.axes.items()},
         "game_axes": axes.game_axes,
         "algorithm": sorted({cell.method_name for cell in built.cells}),
-        "seeds": seeds,
+        "seeds": len(seeds),
         budget.unit: budget.amount,
         "reference": built.reference,
         "keep_runs": bool(keep_runs),
@@ -121,4 +120,4 @@ def sweep(
         "backend": " and ".join(sorted({plan.backend.name for plan in plans})),
     }
     reference_error = np.array([cell.reference_error for cell in built.cells])
-    return importlib.import_module(_ASSEMBLY).assemble(built.groups, totals, axes, budget, reference_error, info)
+    return importlib.import_module(_ASSEMBLY).assemble(built.groups, totals, axes, budget, seeds, reference_error, info)

@@ -64,8 +64,8 @@ def test_the_plan_counts_the_inputs_of_each_cell_and_seed(axis):
 
     maker, levels, seeds = (lambda level: game(level), np.arange(64.0), 1) if axis == "cell" else (game, [0.0], 64)
     method = jg.stochastic_gradient(0.1)
-    arguments = grid.Grid({"level": levels}, maker, method), KEY, seeds, make_budget(9, None, None), None, None, False
-    (group,) = cells.build_cells(cells.Request(maker, method, *arguments)).groups
+    arguments = grid.Grid({"level": levels}, maker, method), KEY, range(seeds), make_budget(9, None, None)
+    (group,) = cells.build_cells(cells.Request(maker, method, *arguments, None, None, False)).groups
     (backend,) = compiler.backends_for("unrolled", types.SimpleNamespace(platform="gpu"), memory=2**24)
     assert 1 < tiling.choose_shape(group, backend, seeds, 1).runs * 400_000 < 2**24 / 2
 
