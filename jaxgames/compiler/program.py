@@ -2,18 +2,14 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from jaxgames.tracing.caches import cached
-from jaxgames.tracing.graph import Graph, Op, Slot
+from jaxgames.tracing.graph import Graph, Slot
 from jaxgames.tracing.primitives import Trait
 from jaxgames.tracing.traced import Traced
 from jaxgames.types import Array
-
-# The turns that a loop of unknown length is taken to make.
-_TYPICAL_TURNS = 20
 
 
 class Footprint(NamedTuple):
@@ -98,22 +94,3 @@ def _largest_value(graph: Graph, varying: Iterable[Slot]) -> int:
     reached = graph.dependents(varying)
     ops = (inner for op in graph.ops if not reached.isdisjoint(op.inputs) for inner in op.walk())
     return max([0, *(slot.bytes for op in ops for slot in op.outputs if hasattr(slot.aval, "dtype"))])
-
-
-def terms(op: Op) -> int:
-    """How many terms a matrix product or a reduction combines into one element."""
-    if op.name == "dot_general":
-        return math.prod(op.inputs[0].aval.shape[axis] for axis in op.params["dimension_numbers"][0][0])
-    return op.inputs[0].aval.size // max(1, op.outputs[0].aval.size) if op.name.startswith("reduce_") else 1
-
-
-def work(graph: Graph) -> int:
-    """Roughly how many operations on single numbers the graph takes."""
-
-    def of_op(op: Op) -> int:
-        if op.bodies and not op.has(Trait.WRITES):
-            turns = op.params.get("length", _TYPICAL_TURNS) if op.has(Trait.LOOP) else 1
-            return turns * sum(work(body) for bodies in op.bodies.values() for body in bodies)
-        return 0 if op.has(Trait.FREE) else sum(getattr(slot.aval, "size", 0) for slot in op.outputs) * terms(op)
-
-    return sum(map(of_op, graph.ops))

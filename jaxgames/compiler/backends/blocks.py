@@ -20,10 +20,11 @@ from jaxgames.compiler.backends.rewriting import Rewriting, rank_of
 from jaxgames.compiler.lanes.evaluation import evaluate, with_lanes
 from jaxgames.compiler.lanes.rules import Style
 from jaxgames.compiler.passes.stages import Stages
-from jaxgames.compiler.program import Program, work
+from jaxgames.compiler.program import Program
 from jaxgames.tracing.graph import Graph, Op, Value
 from jaxgames.tracing.primitives import Trait
 from jaxgames.tracing.traced import retraced
+from jaxgames.tracing.work import work
 
 # What a block's draws and measurements may take: a share of the device, up to a size that gains no more.
 _BLOCK_SHARE, _MOST_BLOCK_BYTES, _CPU_BLOCK_BYTES = 16, 2**31, 2**23

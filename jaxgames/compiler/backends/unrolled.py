@@ -11,9 +11,9 @@ from jax import lax
 
 from jaxgames.compiler.backends.blocks import Block, InBlocks
 from jaxgames.compiler.lanes.evaluation import evaluate
-from jaxgames.compiler.program import work
 from jaxgames.tracing.graph import Graph, Value
 from jaxgames.tracing.primitives import Trait
+from jaxgames.tracing.work import work
 from jaxgames.types import PyTree
 
 # With more than the first, XLA splits the kernel that measures them.

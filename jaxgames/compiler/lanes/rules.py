@@ -14,9 +14,9 @@ import numpy as np
 from jax import lax
 
 from jaxgames.compiler.passes.storage import CHAIN
-from jaxgames.compiler.program import terms
 from jaxgames.tracing.graph import Op, Value
 from jaxgames.tracing.primitives import REDUCTIONS, Trait
+from jaxgames.tracing.work import terms
 
 Shape = tuple[int, ...]
 _LONGEST_PRODUCT = 32

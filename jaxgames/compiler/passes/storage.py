@@ -2,9 +2,9 @@
 
 import math
 
-from jaxgames.compiler.program import terms
 from jaxgames.tracing.graph import Graph, Op, Slot
 from jaxgames.tracing.primitives import Trait
+from jaxgames.tracing.work import terms
 
 # XLA stops fusing a value into an expression that reads it at more than about this many places.
 CHAIN = 12
