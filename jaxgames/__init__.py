@@ -30,6 +30,7 @@ from jaxgames.results.run import Run, Status
 from jaxgames.run.learner import Learner
 from jaxgames.run.metrics import At
 from jaxgames.run.solve import solve
+from jaxgames.run.sums import cumulative, regret
 from jaxgames.sweeps.sweep import sweep
 from jaxgames.tracing.caches import clear_caches
 from jaxgames.version import __version__
@@ -37,6 +38,8 @@ from jaxgames.version import __version__
 if TYPE_CHECKING:
     from jaxgames import data, games, plot
     from jaxgames.data.fitting import fit_location_family
+    from jaxgames.results.comparing import compare
+    from jaxgames.results.merging import merge
     from jaxgames.results.sweep import Sweep, load
 
 # These load pandas, xarray or matplotlib, or are written with the names above, so they wait for their first use.
@@ -47,6 +50,8 @@ _LAZY = {
     "fit_location_family": "data.fitting",
     "Sweep": "results.sweep",
     "load": "results.sweep",
+    "merge": "results.merging",
+    "compare": "results.comparing",
 }
 # So that `from jaxgames.sets import Box` works as well as `jg.sets.Box`.
 sys.modules.update({"jaxgames.sets": sets, "jaxgames.checks": checks, "jaxgames.schedules": schedules})
@@ -64,12 +69,62 @@ def __dir__() -> list[str]:
 
 
 __all__ = [
-    "Algorithm", "At", "BlackBox", "Certificate", "Distribution", "Empirical", "Equilibrium", "EquilibriumError",
-    "Feedback", "Game", "Learner", "LocationFamily", "Normal", "Reparameterized", "Run", "ScoreFunction", "Status",
-    "Sweep", "Turn", "__version__", "adaptive_gradient", "best_response", "certainty_equivalent", "certify",
-    "check_gradients", "checks", "clear_caches", "confidence_interval", "data", "derivative_free", "expected_loss",
-    "exploitability", "extragradient", "fit_location_family", "games", "load", "nash", "optimistic_gradient",
-    "per_player", "player", "plot", "price_of_anarchy", "repeated_gradient", "repeated_retraining", "schedules", "sets",
-    "social_optimum", "solve", "stable_point", "static_game", "stochastic_gradient", "sweep", "theory",
+    "Algorithm",
+    "At",
+    "BlackBox",
+    "Certificate",
+    "Distribution",
+    "Empirical",
+    "Equilibrium",
+    "EquilibriumError",
+    "Feedback",
+    "Game",
+    "Learner",
+    "LocationFamily",
+    "Normal",
+    "Reparameterized",
+    "Run",
+    "ScoreFunction",
+    "Status",
+    "Sweep",
+    "Turn",
+    "__version__",
+    "adaptive_gradient",
+    "best_response",
+    "certainty_equivalent",
+    "certify",
+    "check_gradients",
+    "checks",
+    "clear_caches",
+    "compare",
+    "confidence_interval",
+    "cumulative",
+    "data",
+    "derivative_free",
+    "expected_loss",
+    "exploitability",
+    "extragradient",
+    "fit_location_family",
+    "games",
+    "load",
+    "merge",
+    "nash",
+    "optimistic_gradient",
+    "per_player",
+    "player",
+    "plot",
+    "price_of_anarchy",
+    "regret",
+    "repeated_gradient",
+    "repeated_retraining",
+    "schedules",
+    "sets",
+    "social_optimum",
+    "solve",
+    "stable_point",
+    "static_game",
+    "stochastic_gradient",
+    "sweep",
+    "theory",
     "with_shared_constraints",
 ]  # fmt: skip

@@ -93,6 +93,18 @@ def test_errors_come_without_tracebacks(command, tmp_path, line, code, message):
     assert not list(tmp_path.iterdir())
 
 
+def test_an_unusable_folder_is_found_before_the_work(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(jg, "sweep", None)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "file").touch()
+    (tmp_path / "taken/result.nc").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("file/inside")
+    for out in ("file/results", "~/file", "link", "taken", "long" * 100):
+        code, text = command(f"sweep cournot --force --out {out}")
+        assert code == 1 and "--out" in text
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["file", "link", "taken"]
+
+
 def test_importing_is_light_and_changes_nothing():
     code = """
 import os, sys, jax

@@ -1,5 +1,7 @@
 """Write a command's files, and never over earlier ones unasked."""
 
+import os
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,16 +14,30 @@ def _as_text(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
+def _check_writable(target: Path) -> None:
+    """Write a byte beside the place of a file, and leave nothing behind. Permissions alone do not tell."""
+    existing = next(path for path in (target, *target.parents) if os.path.exists(path))
+    if existing.is_dir() == (existing == target):
+        kinds = "file, but it is a folder" if existing == target else "folder, but it is a file"
+        raise NotADirectoryError(f"--out needs {existing} to be a {kinds}; choose another --out")
+    home = target.parent if existing == target else existing
+    try:
+        with tempfile.TemporaryDirectory(dir=home) as trial, atomically(trial / target.relative_to(home)) as file:
+            file.write_bytes(b"0")
+    except OSError as error:
+        raise OSError(f"--out must be a folder that can be written, got {target.parent}: {error.strerror}") from error
+
+
 class Output:
     """A folder, checked before the work starts for the files that the command may write."""
 
     def __init__(self, folder: Path, names: Sequence[str], force: bool) -> None:
+        folder = folder.expanduser()
         self.folder, self.names, self.written = folder, names, list[str]()
-        if (earlier := [name for name in names if (folder / name).exists()]) and not force:
+        if (earlier := [name for name in names if os.path.lexists(folder / name)]) and not force:
             raise FileExistsError(f"{folder} already has {', '.join(earlier)}; choose another --out, or pass --force")
-        existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        if not existing.is_dir():
-            raise NotADirectoryError(f"--out must be a folder, but {existing} is a file")
+        for target in {folder.resolve() / names[0], *((folder / name).resolve() for name in earlier)}:
+            _check_writable(target)
 
     def path(self, name: str) -> Path:
         self.written.append(name)

@@ -3,9 +3,11 @@
 import ast
 import contextlib
 import functools
+import os
 import runpy
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -40,6 +42,7 @@ def _function(name: str, what: str, built_in: tuple[str, ...], module: Any) -> A
     if not file:
         checks.one_of(name.replace("-", "_"), f"{what}, unless it is file.py:function,", built_in)
         return getattr(module, name.replace("-", "_"))
+    file = os.path.expanduser(file)
     if not Path(file).is_file():
         raise FileNotFoundError(f"{what} must name a Python file, got {file!r}, which is not a file")
     # As when the file is run, it can import its neighbours.
@@ -83,7 +86,7 @@ def _assignments(texts: list[str] | None, option: str) -> dict[str, str]:
 @contextlib.contextmanager
 def _pointing_into(*names: str) -> Iterator[None]:
     """In place of a traceback, name the line of the user's file that an error came through."""
-    files = {name.rpartition(":")[0] for name in names}
+    files = {os.path.expanduser(name.rpartition(":")[0]) for name in names}
     try:
         yield
     except Exception as error:
@@ -93,9 +96,9 @@ def _pointing_into(*names: str) -> Iterator[None]:
 
 
 def _report(result: Any, output: Output) -> None:
+    print(result)
     result.save(output.path("result.nc"))
     output.table("curves.csv", result.to_dataframe())
-    print(result)
     if result.reference is not None:
         if result.diverged.size <= 64:
             output.figure("convergence.png", lambda: jg.plot.convergence(result))
@@ -107,13 +110,13 @@ def _report(result: Any, output: Output) -> None:
     if result.diverged.all():
         raise RuntimeError("every cell has a run that diverged; try smaller step sizes")
     if result.reference is not None and result.axes and not result.info["game_axes"]:
-        print(
-            "Best:",
-            ", ".join(
-                f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
-                for name, value in result.best().items()
-            ),
-        )
+        try:
+            best = result.best()
+        except ValueError as error:
+            # The work is done and saved, so distances that cannot be ranked are no failure.
+            warnings.warn(str(error), stacklevel=1)
+        else:
+            print("Best:", ", ".join(f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in best.items()))
 
 
 def sweep(

@@ -2,14 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
-from typing import NamedTuple
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeVar, cast
 
 from jaxgames.tracing.caches import cached
 from jaxgames.tracing.graph import Graph, Slot
 from jaxgames.tracing.primitives import Trait
 from jaxgames.tracing.traced import Traced
+from jaxgames.tracing.work import work
 from jaxgames.types import Array
+
+Item = TypeVar("Item")
 
 
 class Footprint(NamedTuple):
@@ -50,6 +54,11 @@ class Program:
     def graphs(self) -> tuple[Graph, ...]:
         return self.start, self.advance, self.measure, self.answer
 
+    def captured_by_graph(self, captured: Sequence[Item]) -> list[Sequence[Item]]:
+        """Split a list with an item for each number that `of` gave beside this program."""
+        ends = list(itertools.accumulate(cast(tuple[int, ...], self.identity[len(self.graphs)]), initial=0))
+        return [captured[start:end] for start, end in itertools.pairwise(ends)]
+
     @property
     def state_size(self) -> int:
         return len(self.advance.outputs)
@@ -65,6 +74,11 @@ class Program:
     def has_loop(self) -> bool:
         """Whether a step may cost any amount, whatever the size of its arrays."""
         return self.calls_python or self.advance.contains(Trait.LOOP) or self.measure.contains(Trait.LOOP)
+
+    @functools.cached_property
+    def costs(self) -> tuple[int, int]:
+        """The `work` of one step and of one record, each at least 1."""
+        return max(1, work(self.advance)), max(1, work(self.measure))
 
     @functools.cached_property
     def footprint(self) -> Footprint:

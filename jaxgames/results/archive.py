@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -18,15 +19,25 @@ from jaxgames.version import __version__
 
 @contextlib.contextmanager
 def atomically(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary path, and move what was written there into place."""
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    """Yield a temporary path, and move what was written there into place. A link is followed, and stays a link."""
+    target = Path(os.path.realpath(Path(path).expanduser()))
+    if target.exists() and not target.is_file():
+        error = IsADirectoryError if target.is_dir() else OSError
+        raise error(f"the path to write must name a file, got {str(path)!r}, which is a folder or a device")
+    temporary = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:8]}.partial")
+    target.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield temporary
         with temporary.open("r+b") as file:
             os.fsync(file.fileno())
-        temporary.replace(path)
+        if target.exists():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        # The system's message names no file, or the temporary one.
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -46,12 +57,14 @@ def check_header(found: dict[Any, Any], path: Any, kind: str, version: int) -> N
 
 
 @contextlib.contextmanager
-def reading(path: Any, kind: str) -> Iterator[None]:
-    """Give the errors of a file library one clear message."""
-    if not Path(path).is_file():
+def reading(path: str | os.PathLike[str], kind: str) -> Iterator[Path]:
+    """Yield the file to open, and give the errors of a file library one clear message."""
+    if not (file := Path(path).expanduser()).is_file():
         raise FileNotFoundError(f"path must name a saved {kind}, got {str(path)!r}, which is not a file")
     try:
-        yield
+        yield file
+    except PermissionError:
+        raise
     except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is truncated, damaged or not a jaxgames {kind}") from error
 
@@ -65,7 +78,7 @@ def write(path: str | os.PathLike[str], kind: str, version: int, content: PyTree
 
 
 def read(path: str | os.PathLike[str], kind: str, version: int) -> Any:
-    with reading(path, kind), open(path, "rb") as stream, np.load(stream, allow_pickle=False) as file:
+    with reading(path, kind) as source, source.open("rb") as stream, np.load(stream, allow_pickle=False) as file:
         outline = json.loads(file["outline"].tobytes())
         arrays = [file[f"arr_{k}"] for k in range(len(file.files) - 1)]
     check_header(outline, path, kind, version)

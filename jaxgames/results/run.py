@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from jaxgames.tracing.node import Node
-from jaxgames.types import AlgorithmState, JointAction, Numbers, Params, Step
+from jaxgames.types import AlgorithmState, JointAction, Numbers, Params, PyTree, Step
 
 
 class Status(enum.IntEnum):
@@ -35,6 +35,7 @@ class RunState(Node):
         baseline: the running mean of the losses, for a score function.
         step: the steps taken.
         observations: the observations that each player has used.
+        sums: the running sums of the metrics that have any, by name.
     """
 
     algorithm: AlgorithmState
@@ -43,6 +44,7 @@ class RunState(Node):
     baseline: Numbers
     step: Numbers = None
     observations: Numbers = None
+    sums: PyTree = None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "algorithm" or not isinstance(self.algorithm, Node):

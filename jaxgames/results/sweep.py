@@ -4,43 +4,54 @@ import dataclasses
 import functools
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from jaxgames.problem import checks
-from jaxgames.results import storage
+from jaxgames.results import actions, ranking, rates, selection, storage
+from jaxgames.results.deferred import Deferred
 from jaxgames.results.run import Status
-from jaxgames.types import Array, JointAction, Numbers
+from jaxgames.results.selection import Positions
+from jaxgames.types import JointAction, Numbers
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Sweep:
-    """What `sweep` returns.
+    """What `sweep` returns: curves and final actions for each cell, which is one point of the grid.
 
     Attributes:
-        mean: each metric's mean over seeds, with dims (grid names…, "step" or "observations"). A cell reads NaN from
-            the record at which any of its runs diverged.
+        mean: each metric's mean over seeds, with dims (grid names…, "step" or "observations"). A metric whose first
+            axis has an entry for each player also has "player". A cell reads NaN from the record at which any of its
+            runs diverged.
         stderr: the standard error of that mean; NaN for one seed.
         info: what made it: versions, key, grid, budget, precision and device.
+
+    Examples:
+        >>> game, grid = jg.games.cournot(), {"step_size": [0.001, 0.01, 0.1]}
+        >>> result = jg.sweep(game, jg.stochastic_gradient, jax.random.key(0), seeds=8, steps=100, grid=grid)
+        >>> result.mean["squared_distance"].sizes["step"], result.sel(step_size=0.01).x.shape[0]
+        (101, 8)
     """
 
     mean: xr.Dataset
     stderr: xr.Dataset
     _runs: xr.Dataset | None
-    # Per cell: the status of each seed, the reference's error, and the block and row of `_actions` that hold its x.
-    _cell_variables: Mapping[Any, Any]
-    _actions: list[Any]
+    # What else is known of each cell; `sweeps/assembly.py` lists it. Files of release 0.1.0 have only "cells".
+    _notes: Mapping[str, Deferred]
+    _blocks: list[JointAction]
     info: dict[str, Any]
 
-    @functools.cached_property
+    @property
     def _cells(self) -> xr.Dataset:
-        given = self._cell_variables
-        return given if isinstance(given, xr.Dataset) else xr.Dataset(given)
+        return self._notes["cells"].get()
+
+    @property
+    def _actions(self) -> actions.Actions:
+        return actions.Actions(self._blocks, self._cells["x block"].values, self._cells["x row"].values)
 
     @property
     def axes(self) -> tuple[str, ...]:
@@ -49,7 +60,7 @@ class Sweep:
 
     @property
     def along(self) -> str:
-        """The name of the dimension of the records."""
+        """The name of the dimension of the records: "step" or "observations"."""
         return "step" if "steps" in self.info else "observations"
 
     @property
@@ -64,86 +75,185 @@ class Sweep:
 
     @property
     def reference(self) -> str | None:
-        """What "squared_distance" is measured to: "nash", "stable_point", "given", "function", or None."""
-        return self.info["reference"]
+        """What "squared_distance" is measured to: "nash", "stable_point", "given", "function", or None.
+
+        If the cells' methods have different targets, it names them all, as in "nash and stable_point".
+        """
+        if "reference kind" not in self._cells:
+            return self.info["reference"]
+        return " and ".join(sorted(set(self._cells["reference kind"].values.ravel().tolist()))) or None
 
     @property
     def reference_error(self) -> xr.DataArray:
-        """The expected squared sampling error of each cell's reference: the floor of its curve. Zero if exact."""
+        """The expected squared sampling error of each cell's reference: the floor of its curve.
+
+        It is zero if the reference is exact, and NaN if the cell's game has no equilibrium.
+        """
         return self._cells["reference error"]
 
     @property
+    def settled_elsewhere(self) -> xr.DataArray:
+        """For each cell, whether its runs settled at another equilibrium than the automatic reference.
+
+        Their distance to the reference then says nothing of the method, so `best` and `tuned` do not rank by it.
+        """
+        found = self._notes["settled"].get()["settled elsewhere"] if "settled" in self._notes else self.diverged < 0
+        return found.rename("settled_elsewhere")
+
+    @property
+    def steps_taken(self) -> xr.DataArray:
+        """The steps that each cell had taken at each record. Under a budget of observations, records can share one."""
+        per_step = self.observations_per_step if self.along == "observations" else xr.ones_like(self.diverged)
+        return (self.mean[self.along].reset_coords(drop=True) // per_step).transpose(*self.axes, ...).rename("steps")
+
+    @property
+    def observations_per_step(self) -> xr.DataArray:
+        """How many observations each player uses in one step of each cell's method."""
+        if "observations per step" in self._cells:
+            return self._cells["observations per step"]
+        # Files of release 0.1.0 hold this only under a budget of steps.
+        last = self.mean.isel({self.along: -1})
+        return xr.ones_like(self.diverged) * (last["observations"] // np.maximum(last[self.along], 1)).variable
+
+    @property
     def runs(self) -> xr.Dataset:
-        """Every seed's curve, with dims (grid names…, "seed", "step" or "observations")."""
+        """Every seed's curve, with dims (grid names…, "seed", "step" or "observations"). Needs `keep_runs=True`."""
         if self._runs is None:
-            raise ValueError("runs, quantile and time_to need sweep(..., keep_runs=True), got a sweep without it")
+            raise ValueError(
+                "runs, quantile, time_to and compare need sweep(..., keep_runs=True), got a sweep without it"
+            )
         return self._runs
 
     @functools.cached_property
     def x(self) -> JointAction:
         """The final joint actions, with the structure of `x0` and (grid…, seed) as the first axes."""
-        blocks, rows = self._cells["x block"].values, self._cells["x row"].values
-        used = [jax.tree.map(_writable, self._actions[block]) for block in np.unique(blocks)]
-        if len({str(jax.tree.map(lambda leaf: leaf.shape[2:], actions)) for actions in used}) > 1:
+        if (gathered := self._actions.gathered()) is None:
             raise ValueError(f"x has different shapes in different cells; first select among {self.axes} with sel")
+        return gathered
 
-        def gather(*leaves: np.ndarray) -> np.ndarray:
-            if len(leaves) == 1 and np.array_equal(rows.ravel(), np.arange(len(leaves[0]))):
-                return leaves[0].reshape(*rows.shape, *leaves[0].shape[1:])
-            whole = np.empty((*rows.shape, *leaves[0].shape[1:]), leaves[0].dtype)
-            for block, leaf in zip(np.unique(blocks), leaves, strict=True):
-                whole[blocks == block] = leaf[rows[blocks == block]]
-            return whole
+    def _changed(self, change: Callable[[xr.Dataset], xr.Dataset]) -> "Sweep":
+        """The sweep with a change made to each of its datasets."""
+        runs = None if self._runs is None else change(self._runs)
+        notes = {name: note.then(change) for name, note in self._notes.items()}
+        return Sweep(change(self.mean), change(self.stderr), runs, notes, self._blocks, self.info)
 
-        return jax.tree.map(gather, *used)
+    def _at(self, positions: Mapping[str, Positions]) -> "Sweep":
+        left = self._cells["x row"].isel(positions, missing_dims="ignore").dims
+        order = [*(name for name in self.axes if name in left), *(name for name in left if name not in self.axes)]
+        order += ["seed", self.along]
+        picked = self._changed(
+            lambda each: each.isel(positions, missing_dims="ignore").transpose(*order, ..., missing_dims="ignore")
+        )
+        # An axis along which the game's values were picked now changes the game.
+        games = self.info["game_axes"]
+        more = [dim for name in games for dim in getattr(positions.get(name), "dims", ()) if dim not in games]
+        return dataclasses.replace(picked, info=self.info | {"game_axes": games + more}) if more else picked
 
-    def sel(self, **labels: Any) -> "Sweep":
-        """The cells with these grid values. Floats match within rounding; a list keeps the axis."""
-        positions: dict[str, Any] = {}
+    def sel(self, **labels: Numbers) -> "Sweep":
+        """The cells with these grid values. Floats match within rounding.
+
+        One value drops the axis, and a list keeps it. A DataArray picks pointwise, as in xarray: one value for each of
+        its own entries. `player=` selects from the per-player metrics.
+        """
+        positions: dict[str, Positions] = {}
         for name, wanted in labels.items():
-            if name not in self.axes:
+            if name not in self.axes and not (name == "player" and name in self.mean.dims):
                 raise ValueError(f"sel takes names of the grid ({', '.join(self.axes) or 'none left'}), got {name!r}")
-            found = [_position(name, self._cells[name].values, label) for label in np.atleast_1d(wanted).tolist()]
-            positions[name] = found if np.ndim(wanted) else found[0]
-        runs, cells = None if self._runs is None else self._runs.isel(positions), self._cells.isel(positions)
-        return Sweep(self.mean.isel(positions), self.stderr.isel(positions), runs, cells, self._actions, self.info)
+            source = self._cells if name in self.axes else self.mean
+            positions[name] = selection.positions(name, source[name].values, wanted)
+        return self._at(positions)
 
-    def curves(self, metric: str, values: xr.Dataset | None = None) -> xr.DataArray:
-        """The mean of a metric that is one number per record."""
+    def metric(self, metric: str, values: xr.Dataset | None = None) -> xr.DataArray:
+        """One metric of `values`, which is `mean` by default, with a clear error if it was not recorded."""
         values = self.mean if values is None else values
         if metric not in values.data_vars:
-            hint = "; this sweep has no reference point" if self.reference is None else ""
+            hint = "; this sweep has no reference point" * (self.reference is None and metric == ranking.DISTANCE)
             raise ValueError(f"metric must be one of {list(values.data_vars)}, got {metric!r}{hint}")
-        if set(values[metric].dims) - {*self.axes, "seed", self.along}:
-            raise ValueError(f"metric must be one number per record, got {metric!r} with dims {values[metric].dims}")
         return values[metric]
 
-    def best(self, metric: str = "squared_distance") -> dict[str, Any]:
-        """The algorithm's grid values with the least last record. Cells with a diverged run are passed over."""
+    def curves(self, metric: str, values: xr.Dataset | None = None) -> xr.DataArray:
+        """`metric`, for one that is a single number in each record."""
+        found = self.metric(metric, values)
+        if own := set(found.dims) - {*self.axes, "seed", self.along}:
+            hint = "; choose a player first, as in sel(player=0)" * (own == {"player"})
+            raise ValueError(f"metric must be one number per record, got {metric!r} with dims {found.dims}{hint}")
+        return found
+
+    def best(self, metric: str = "squared_distance", maximize: bool = False) -> dict[str, Any]:
+        """The algorithm's grid values with the least last record, or with `maximize` the greatest.
+
+        Cells with a diverged run are passed over, and a winner on the edge of the grid gives a warning. Distances are
+        not ranked if they are to different targets, or if runs settled at another equilibrium than the reference.
+        """
         if games := [name for name in self.axes if name in self.info["game_axes"] and self._cells.sizes[name] > 1]:
             example = ", ".join(f"{name}={self._cells[name].values.tolist()[0]!r}" for name in games)
             raise ValueError(f"best compares algorithms on one game; select it first, as in sel({example}).best()")
-        last = self.curves(metric).isel({self.along: -1}).where(self.diverged == 0).values
-        if np.isnan(last).all():
-            raise ValueError(f"no cell is best: all {last.size} have a diverged run; try smaller step sizes")
-        best = {}
-        for name, position in zip(self.axes, np.unravel_index(np.nanargmin(last), last.shape), strict=True):
-            labels = self._cells[name].values
-            if name not in self.info["game_axes"]:
-                best[name] = labels[position].item() if labels.dtype != object else labels[position]
-                if labels.dtype.kind in "iuf" and len(labels) > 1 and best[name] in (labels.min(), labels.max()):
-                    warnings.warn(
-                        f"the best {name}, {best[name]:g}, is on the edge of the grid; widen it", stacklevel=2
-                    )
-        return best
+        found, _ = ranking.winners(self, self.axes, metric, maximize)
+        own = [name for name in self.axes if name not in self.info["game_axes"]]
+        return {name: self._cells[name].values.tolist()[found[name].item()] for name in own}
+
+    def tuned(self, axis: str | Sequence[str], metric: str = "squared_distance", maximize: bool = False) -> "Sweep":
+        """The sweep without this axis (or these axes), with the best value for each remaining cell.
+
+        The values are chosen as by `best`, and are kept as a coordinate, such as `tuned.mean["step_size"]`.
+        """
+        names = [axis] if isinstance(axis, str) else list(dict.fromkeys(axis))
+        for name in names:
+            checks.one_of(name, "the axis to tune", self.axes)
+        found, is_found = ranking.winners(self, names, metric, maximize)
+        picked = self._at(found)
+        if is_found.all():
+            return picked
+        warnings.warn(
+            f"in {int((~is_found).sum())} of {is_found.size} cells, no {' and '.join(names)} gives a finite {metric}, "
+            "so there is no best one",
+            stacklevel=2,
+        )
+        chosen = {name: picked._cells[name].where(is_found).variable for name in names}
+        numeric = {name: values for name, values in chosen.items() if values.dtype.kind == "f"}
+        return picked._changed(lambda each: each.assign_coords(numeric))
+
+    def rate(self, metric: str = "squared_distance", start: float | None = None) -> xr.Dataset:
+        """Fit c·tᵖ to each cell's mean curve. Gives p as `exponent`, and a 95% interval as `lower` and `upper`.
+
+        t counts steps or observations, as the budget does. The interval covers the error that comes from the seeds; it
+        cannot know whether the curve has left its first phase. It is most exact with `keep_runs=True`, and is NaN for
+        one seed. A curve that is zero, not finite or changes sign after `start` gets NaN.
+
+        Args:
+            metric: the name of a metric. One with entries, such as regret, gets an exponent for each.
+            start: the t from which to fit; by default a tenth of the last record's.
+        """
+        mean = self.metric(metric).transpose(..., self.along)
+        each = mean.isel({self.along: 0}, drop=True).drop_vars("observations", errors="ignore")
+        records, seeds = mean.sizes[self.along], self.status.sizes["seed"]
+        # A record under a budget of observations holds the last step that did not pass it.
+        stride = self.observations_per_step if self.along == "observations" else xr.ones_like(self.diverged)
+        strides = stride.broadcast_like(each).transpose(*each.dims).values.ravel()
+        found = np.empty((3, each.size))
+        for length in np.unique(strides):
+            times, own = mean[self.along].values // length * length, strides == length
+            used = rates.window(times, start)
+
+            def fitted(values: xr.Dataset, *seed: str, used: np.ndarray = used, own: np.ndarray = own) -> np.ndarray:
+                ordered = values[metric].transpose(*each.dims, *seed, self.along).values
+                return ordered.reshape(each.size, *[seeds] * len(seed), records)[..., used][own].astype(float)
+
+            runs = None if self._runs is None else fitted(self._runs, "seed")
+            found[:, own] = rates.fit(rates.Curves(times[used], fitted(self.mean), fitted(self.stderr), runs, seeds))
+        parts = zip(("exponent", "lower", "upper"), found, strict=True)
+        return xr.Dataset({name: each.copy(data=values.reshape(each.shape)) for name, values in parts})
 
     def quantile(self, q: Numbers) -> xr.Dataset:
-        """Quantiles over seeds; NaN where a run has diverged."""
+        """Quantiles over seeds; NaN where a run has diverged. Needs `keep_runs=True`."""
         checks.require((np.asarray(q) >= 0) & (np.asarray(q) <= 1), "q", "between 0 and 1", q)
-        return self.runs.quantile(q, "seed", skipna=False)
+        return self.runs.map(storage.widened).quantile(q, "seed", skipna=False)
 
     def time_to(self, error: float, metric: str = "squared_distance") -> xr.DataArray:
-        """For each run, the first recorded step (or observation) at which the metric is at most `error`, else inf."""
+        """For each run, the first recorded step (or observation) at which the metric is at most `error`, else inf.
+
+        Needs `keep_runs=True`.
+        """
         curves = self.curves(metric, self.runs)
         times = xr.where(curves <= error, curves[self.along].astype(float), np.inf)
         return times.min(self.along).transpose(*self.axes, "seed").rename(self.along)
@@ -151,62 +261,65 @@ class Sweep:
     def to_dataframe(self) -> pd.DataFrame:
         """A row for each cell and record. Each metric has a column and a `_stderr` one; array metrics have many."""
         index = [*self.axes, self.along]
-        frame = self.mean.drop_vars(list(self.mean.data_vars))
+        frame = self.mean.drop_vars(list(self.mean.data_vars)).drop_dims(
+            set(self.mean.dims) - {*index}, errors="ignore"
+        )
         for name, mean in self.mean.data_vars.items():
             own = [dim for dim in mean.dims if dim not in index]
             for entry in np.ndindex(*(mean.sizes[dim] for dim in own)):
-                label, where = f"{name}{list(entry) if own else ''}", dict(zip(own, entry, strict=True))
-                frame[label], frame[f"{label}_stderr"] = mean.isel(where), self.stderr[name].isel(where)
+                label = f"{name}{[mean[dim].values[k].item() for dim, k in zip(own, entry, strict=True)] or ''}"
+                for suffix, values in (("", mean), ("_stderr", self.stderr[name])):
+                    frame[label + suffix] = storage.widened(values.isel(dict(zip(own, entry, strict=True)), drop=True))
         return frame.assign(diverged_runs=self.diverged).to_dataframe(dim_order=index).reset_index()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a netCDF-4 file, atomically. `jg.load` reads it."""
-        datasets = {"mean": self.mean, "stderr": self.stderr, "runs": self._runs, "cells": self._cells}
-        storage.write(path, datasets, self._actions, self.info)
+        """Write a netCDF-4 file, which `jg.load` reads. If that fails, an earlier file stays as it was."""
+        notes = {name: note.get() for name, note in self._notes.items()}
+        runs = {} if self._runs is None else {"runs": self._runs}
+        storage.write(path, {"mean": self.mean, "stderr": self.stderr, **runs, **notes}, self._blocks, self.info)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Sweep) or self.info != other.info:
             return False
-        pairs = [(self.mean, other.mean), (self.stderr, other.stderr), (self._cells, other._cells)]
-        mine, theirs = jax.tree.leaves(self._actions), jax.tree.leaves(other._actions)
+        pairs = [(self.mean, other.mean), (self.stderr, other.stderr)]
+        pairs += [] if self._runs is None else [(self.runs, other.runs)]
+        mine, theirs = (each._cells.drop_vars(["x block", "x row"]) for each in (self, other))
         return (
-            all(a.equals(b) for a, b in pairs + ([] if self._runs is None else [(self.runs, other.runs)]))
-            and len(mine) == len(theirs)
-            and all(np.array_equal(a, b, equal_nan=True) for a, b in zip(mine, theirs, strict=True))
+            mine.equals(theirs)
+            and all(a.map(storage.widened).equals(b.map(storage.widened)) for a, b in pairs)
+            and actions.are_equal(self._actions, other._actions)
         )
 
     def __repr__(self) -> str:
         grid = " x ".join(f"{self._cells.sizes[name]} {name}" for name in self.axes) or "1 cell"
         unit = "steps" if self.along == "step" else "observations"
-        records, diverged = self.mean.sizes[self.along], self.diverged.values
+        records, diverged, errors = self.mean.sizes[self.along], self.diverged.values, self.reference_error.values
+        reference = [self.reference or "none"]
+        if floor := np.nan_to_num(errors).max():
+            reference.append(f"sampled: squared distances below {floor:.2g} are within its error")
+        if missing := np.isnan(errors).sum():
+            reference.append(f"not found in {missing} of {errors.size} cells")
+        if elsewhere := int(self.settled_elsewhere.sum()):
+            reference.append(f"but the runs of {elsewhere} of {errors.size} cells settled at another equilibrium")
+        kind = "Sweep of paired differences over" if self.info.get("difference") else "Sweep of"
         lines = [
-            f"Sweep of {grid} x {self.info['seeds']} seeds, {self.info[unit]:,} {unit}, {records} records",
+            f"{kind} {grid} x {self.info['seeds']} seeds, {self.info[unit]:,} {unit}, {records} records",
             f"  metrics: {', '.join(map(str, self.mean.data_vars)) or 'none'}",
-            f"  reference: {self.reference or 'none'}",
+            f"  reference: {', '.join(reference)}",
             f"  diverged: {diverged.sum()} of {self.status.size} runs, in {np.count_nonzero(diverged)} cells",
         ]
-        if floor := float(self.reference_error.max()):
-            lines[2] += f", sampled: squared distances below {floor:.2g} are within its error"
         return "\n".join(lines)
 
 
-def _writable(array: Array) -> np.ndarray:
-    """Actions may still be on their device."""
-    return np.require(array, requirements="W")
-
-
-def _position(name: str, labels: np.ndarray, label: Any) -> int:
-    if labels.dtype.kind in "iuf" and isinstance(label, (int, float)):
-        position = int(np.argmin(np.where(labels == label, 0, np.abs(labels - label))))
-        if labels[position] == label or (labels.dtype.kind == "f" and np.isclose(labels[position], label, 1e-5, 0)):
-            return position
-    elif label in labels.tolist():
-        return int(labels.tolist().index(label))
-    shown = ", ".join(f"{value:.6g}" if isinstance(value, float) else repr(value) for value in labels.tolist())
-    raise ValueError(f"{name} must be one of the grid's values ({shown}), got {label!r}")
-
-
 def load(path: str | os.PathLike[str]) -> Sweep:
-    """Read what `Sweep.save` wrote."""
-    datasets, actions, info = storage.read(path)
-    return Sweep(datasets["mean"], datasets["stderr"], datasets.get("runs"), datasets["cells"], actions, info)
+    """Read what `Sweep.save` wrote.
+
+    Examples:
+        >>> result = jg.sweep(jg.games.cournot(), jg.stochastic_gradient(0.01), jax.random.key(0), seeds=8, steps=100)
+        >>> result.save("result.nc")
+        >>> jg.load("result.nc") == result
+        True
+    """
+    datasets, blocks, info = storage.read(path)
+    mean, stderr, runs = datasets.pop("mean"), datasets.pop("stderr"), datasets.pop("runs", None)
+    return Sweep(mean, stderr, runs, {name: Deferred(note) for name, note in datasets.items()}, blocks, info)

@@ -4,10 +4,16 @@ import collections
 from collections.abc import Mapping, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxgames.tracing.arrays import is_key
 from jaxgames.types import PyTree
+
+
+def is_short_float(dtype: np.dtype) -> bool:
+    """Whether this is bfloat16 or the like, which files hold as float32."""
+    return dtype.itemsize < 4 and jnp.issubdtype(dtype, jnp.floating)
 
 
 def encode(tree: PyTree, arrays: list[np.ndarray]) -> PyTree:
@@ -17,6 +23,8 @@ def encode(tree: PyTree, arrays: list[np.ndarray]) -> PyTree:
     if is_key(tree):
         return {"key": encode(jax.random.key_data(tree), arrays), "generator": str(jax.random.key_impl(tree))}
     if hasattr(tree, "dtype"):
+        if is_short_float(tree.dtype):
+            return encode(np.asarray(tree).astype(np.float32), arrays) | {"precision": tree.dtype.name}
         arrays.append(np.asarray(tree))
         return {"array": len(arrays) - 1}
     if isinstance(tree, Mapping):
@@ -38,7 +46,8 @@ def decode(outline: PyTree, arrays: Sequence[np.ndarray]) -> PyTree:
     if not isinstance(outline, dict):
         return outline
     if "array" in outline:
-        return arrays[outline["array"]]
+        array = arrays[outline["array"]]
+        return array.astype(jnp.dtype(outline["precision"])) if "precision" in outline else array
     if "key" in outline:
         return jax.random.wrap_key_data(decode(outline["key"], arrays), impl=outline["generator"])
     if "dict" in outline:
@@ -46,3 +55,9 @@ def decode(outline: PyTree, arrays: Sequence[np.ndarray]) -> PyTree:
     if "named" in outline:
         return collections.namedtuple(outline["named"], outline["fields"])(*decode(outline["items"], arrays))
     return tuple(decode(outline["tuple"], arrays))
+
+
+def as_loaded(tree: PyTree) -> PyTree:
+    """The tree as it would come back from a file."""
+    arrays: list[np.ndarray] = []
+    return decode(encode(tree, arrays), arrays)

@@ -14,7 +14,8 @@ from jaxgames.problem.game import Game
 from jaxgames.problem.players import squared_norm, subtract, vector
 from jaxgames.problem.prepared import PreparedGame
 from jaxgames.results.run import RunState
-from jaxgames.run.stepping import METRICS_STREAM, answer, current
+from jaxgames.run.stepping import METRICS_STREAM, advance, answer, current
+from jaxgames.run.sums import Scene, Sum, Tally
 from jaxgames.tracing.guard import call_guarded
 from jaxgames.types import AlgorithmState, JointAction, PyTree, Step
 
@@ -57,16 +58,41 @@ def moves(game: Game, reference: object) -> bool:
     return callable(reference) and game.dynamics is not None
 
 
-def _metric_value(name: str, metric: Metric, game: PreparedGame, at: At) -> jax.Array:
-    value = metric(game, at)
+def _metric_value(name: str, metric: Metric, game: PreparedGame, at: At, tally: Tally) -> tuple[jax.Array, list[Sum]]:
+    value = tally.during(lambda: metric(game, at))
     leaves = jax.tree.leaves(value)
     if not leaves or not all(isinstance(leaf, (int, float)) or hasattr(leaf, "shape") for leaf in leaves):
         raise TypeError(f"metric {name!r} must return an array or a pytree of them, got {checks.describe(value)}")
-    return (
-        jnp.asarray(value, game.dtype)
-        if leaves[0] is value
-        else vector([jnp.asarray(leaf, game.dtype) for leaf in leaves])
-    )
+    leaves = [jnp.asarray(leaf, game.dtype) for leaf in leaves]
+    return leaves[0] if jax.tree.leaves(value)[0] is value else vector(leaves), tally.after
+
+
+def _call(name: str, metric: Metric, game: PreparedGame, at: At, tally: Tally) -> tuple[jax.Array, list[Sum]]:
+    try:
+        return call_guarded(functools.partial(_metric_value, name, metric, game, at, tally), "a metric")
+    except Exception as error:
+        error.add_note(f"Raised by the metric {name!r}, called as f(game, at).")
+        raise
+
+
+def _scene(game: PreparedGame, reference: Reference, state: RunState) -> Scene:
+    """Metrics see the market as it is at this step, so that they can ask for its equilibrium."""
+    now = current(game, state).unchecked(dynamics=None)
+    if not callable(reference):
+        return now, reference
+    try:
+        return now, call_guarded(lambda: as_point(now, reference(now)), "reference")
+    except Exception as error:
+        error.add_note(
+            "Raised by the reference. Under dynamics it gets the game as it stands at each record, so it must be "
+            "written with JAX; for a fixed point, pass reference(game) instead."
+        )
+        raise
+
+
+def _at(x: JointAction, reference: JointAction | None, key_data: jax.Array, state: RunState, step: Step) -> At:
+    own_key = keys.convert(keys.stream(key_data, METRICS_STREAM, step), keys.DEFAULT)
+    return At(x, state.algorithm, state.deployed, step, reference, own_key)
 
 
 def measure(
@@ -77,32 +103,42 @@ def measure(
     key_data: jax.Array,
     state: RunState,
     step: Step,
-) -> dict[str, jax.Array]:
-    x, is_finite = answer(game, algorithm, state)
-    # Metrics see the market as it is at this step, so that they can ask for its equilibrium.
-    now, values = current(game, state).unchecked(dynamics=None), {}
-    if callable(find := reference):
-        try:
-            reference = call_guarded(lambda: as_point(now, find(now)), "reference")
-        except Exception as error:
-            error.add_note(
-                "Raised by the reference. Under dynamics it gets the game as it stands at each record, so it must be "
-                "written with JAX; for a fixed point, pass reference(game) instead."
-            )
-            raise
-    if reference is not None:
-        distance = squared_norm(subtract(x, reference))
+) -> tuple[dict[str, jax.Array], dict[str, list[Sum]]]:
+    """The values to record; and if the state has no sums, the zeros that any sums of the metrics start from."""
+    (x, is_finite), (now, point) = answer(game, algorithm, state), _scene(game, reference, state)
+    at, values, first_sums = _at(x, point, key_data, state, step), {}, {}
+    if point is not None and metrics:
+        # One sum of squares gives both the distance and whether x is finite, also where the reference is NaN.
+        distance = squared_norm(subtract(x, jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(leaf), leaf, 0), point)))
+        is_finite = distance < jnp.inf
+        values[DISTANCE] = jnp.where(is_finite & jnp.isfinite(squared_norm(point)), distance, jnp.nan)
+    elif point is not None:
+        distance = squared_norm(subtract(x, point))
         values[DISTANCE] = jnp.where(distance < jnp.inf, distance, jnp.nan)
-    own_key = keys.convert(keys.stream(key_data, METRICS_STREAM, step), keys.DEFAULT)
-    at = At(x, state.algorithm, state.deployed, step, reference, own_key)
     for name, metric in metrics.items():
-        try:
-            value = call_guarded(functools.partial(_metric_value, name, metric, now, at), "a metric")
-        except Exception as error:
-            error.add_note(f"Raised by the metric {name!r}, called as f(game, at).")
-            raise
+        value, sums = _call(name, metric, now, at, Tally(state.sums and state.sums.get(name)))
         values[name] = jnp.where(is_finite, value, jnp.nan)
-    return values
+        if sums and state.sums is None:
+            first_sums[name] = sums
+    return values, first_sums
+
+
+def advance_and_add(
+    game: PreparedGame,
+    algorithm: Algorithm,
+    reference: Reference,
+    metrics: Metrics,
+    key_data: jax.Array,
+    state: RunState,
+    step: Step,
+) -> RunState:
+    """One step of the run, after which each sum of the metrics gains a term."""
+    moved = advance(game, algorithm, key_data, state, step)
+    now, point = _scene(game, reference, moved)
+    at = _at(answer(game, algorithm, moved)[0], point, key_data, moved, step + 1)
+    played = functools.partial(_scene, game, reference, state)
+    sums = {name: _call(name, metrics[name], now, at, Tally(own, played))[1] for name, own in state.sums.items()}
+    return moved.replace(sums=sums)
 
 
 def clean_metrics(metrics: Metrics | None, has_reference: bool) -> Metrics:

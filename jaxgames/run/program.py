@@ -11,7 +11,7 @@ from jaxgames.algorithms.protocol import Algorithm
 from jaxgames.compiler import Program
 from jaxgames.problem.prepared import PreparedGame
 from jaxgames.run import stepping
-from jaxgames.run.metrics import Metrics, Reference, measure
+from jaxgames.run.metrics import Metrics, Reference, advance_and_add, measure
 from jaxgames.tracing.arrays import settings, shape_of, signature
 from jaxgames.tracing.caches import Cache
 from jaxgames.tracing.counting import counting_operation
@@ -19,7 +19,7 @@ from jaxgames.tracing.node import is_dynamic
 from jaxgames.tracing.snapshot import is_library_code
 from jaxgames.tracing.traced import Traced, trace
 from jaxgames.tracing.user_code import trace_users
-from jaxgames.types import Array, Numbers, PyTree, Shapes, Step, Structure
+from jaxgames.types import Array, JointAction, Numbers, PyTree, Shapes, Step, Structure
 
 _KEY_DATA = jax.ShapeDtypeStruct((2,), np.uint32)
 _STEP = jax.ShapeDtypeStruct((), np.int32)
@@ -72,22 +72,36 @@ def program_of(
     def state() -> Shapes:
         return start.out_shapes
 
+    def with_metrics(name: str, function: Callable[..., PyTree]) -> Traced:
+        def call(game: PreparedGame, method: Algorithm, point: JointAction, *rest: PyTree) -> PyTree:
+            return function(game, method, moving or point, metrics, *rest)
+
+        return traced(name, call, state, metrics, moving)
+
     advance = traced("the method", lambda game, method, _, *rest: stepping.advance(game, method, *rest), state)
+    measured = with_metrics("a metric", measure)
+    names, sums = measured.out_tree.unflatten(measured.graph.outputs)
+    first_sums = measured.out_shapes[1] if sums else None
+    if first_sums:
+        # Some metrics add up over all steps. Their sums join the state, so every part is traced again with them.
+        def start_with_sums(
+            game: PreparedGame, method: Algorithm, _: JointAction, key_data: jax.Array, *__: PyTree
+        ) -> PyTree:
+            zeros = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), first_sums)
+            return stepping.start(game, method, key_data).replace(sums=zeros)
+
+        start = traced("the start of the sums", start_with_sums, tuple, first_sums)
+        advance, measured = with_metrics("a sum", advance_and_add), with_metrics("a metric with sums", measure)
     answer = traced(
-        "the method's point", lambda game, method, _, __, now, step: stepping.answer(game, method, now), state
-    )
-    measured = traced(
-        "a metric",
-        lambda game, method, point, *rest: measure(game, method, moving or point, metrics, *rest),
+        "the method's point",
+        lambda game, method, _, __, now, step: stepping.answer(game, method, now),
         state,
-        metrics,
-        moving,
+        first_sums,
     )
     program, captured = Program.of(start, advance, measured, answer)
     slots = start.out_tree.unflatten(start.graph.outputs)
     per_step = jax.tree.leaves(slots.deployed)[0].aval.shape[0] * algorithm.batch_size
-    names = tuple(measured.out_tree.unflatten(measured.graph.outputs))
-    return RunProgram(program, start.out_tree, names, per_step), captured
+    return RunProgram(program, start.out_tree, tuple(names), per_step), captured
 
 
 def check_step_fits(run: RunProgram, numbers: Sequence[Numbers], last_step: int, dtype: np.dtype) -> None:

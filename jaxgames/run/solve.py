@@ -48,7 +48,14 @@ def _run(
 
 def _resumed(state: RunState, run: RunProgram) -> tuple[list[Array], Numbers, Numbers]:
     checks.instance(state, "state", RunState, "the `state` of an earlier Run")
-    leaves, structure = jax.tree.flatten(state.replace(step=None, observations=None))
+    wanted = run.state_tree.unflatten(run.program.advance.outputs).sums or {}
+    if missing := wanted.keys() - (state.sums or {}).keys():
+        raise ValueError(
+            f"the metric {min(missing)!r} adds up over all steps, so state must come from a run that had it too, got "
+            "one without it"
+        )
+    sums = {name: state.sums[name] for name in wanted} or None
+    leaves, structure = jax.tree.flatten(state.replace(step=None, observations=None, sums=sums))
     expected = [shape_of(slot.aval) for slot in run.program.advance.outputs]
     if structure != run.state_tree or list(map(shape_of, leaves)) != expected:
         raise ValueError(

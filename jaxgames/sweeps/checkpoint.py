@@ -1,6 +1,8 @@
 """Save how far a sweep is, so that it can go on after being killed."""
 
+import errno
 import os
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +20,8 @@ from jaxgames.types import Array
 KIND, VERSION = "sweep checkpoint", 2
 # The things whose digests in version 1 depend on how that release traced. Running some seeds again checks them instead.
 _TRACED = ("game", "algorithm", "reference", "schedule, optimiser or metric")
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Saved(NamedTuple):
@@ -76,10 +80,18 @@ def identify(request: Request, built: Cells, keep_runs: bool) -> dict[str, str]:
 
 
 class Checkpoint:
+    """The file of one process. It is never written over once it holds another sweep's progress."""
+
     def __init__(self, path: str | os.PathLike[str], identity: dict[str, str]) -> None:
-        path = Path(path)
+        path = Path(path).expanduser()
         self.path = path.with_name(f"{path.name}.{jax.process_index()}") if jax.process_index() else path
         self.identity = identity
+        self._last_seen: tuple[int, ...] | None = None
+        self._is_failing = False
+
+    def _stamp(self) -> tuple[int, ...] | None:
+        found = self.path.stat() if self.path.exists() else None
+        return found and (found.st_ino, found.st_mtime_ns, found.st_size)
 
     def refusal(self, difference: str) -> ValueError:
         return ValueError(
@@ -88,7 +100,7 @@ class Checkpoint:
         )
 
     def load(self) -> Saved | None:
-        if not self.path.exists():
+        if (stamp := self._stamp()) is None:
             return None
         saved = archive.read(self.path, KIND, VERSION)
         is_old = "backends" not in saved
@@ -98,6 +110,7 @@ class Checkpoint:
         for name, digest in saved["identity"].items():
             if self.identity.get(name) != digest and not (is_old and name in _TRACED):
                 raise self.refusal(name)
+        self._last_seen = stamp
         shapes = [TileShape(*shape) for shape in saved["shapes"]]
         under_way = {number: Progress(*progress) for number, *progress in saved["under_way"]}
         if not is_old:
@@ -109,7 +122,32 @@ class Checkpoint:
             )
         return Saved(shapes, ["lanes"] * len(shapes), saved["done"], saved["arrays"], under_way, is_verified=False)
 
+    def begin(self, saved: Saved) -> None:
+        """The first save. No work can be lost yet, so a path that will never serve raises."""
+        try:
+            self._write(saved)
+        except OSError as error:
+            if error.errno not in _NO_ROOM and self._last_seen is None:
+                error.add_note("The checkpoint must be a file that can be written; pass another path.")
+                raise
+            self._report(error)
+
     def save(self, saved: Saved) -> None:
+        """A failure is reported and does not end the sweep. The next save tries again."""
+        try:
+            self._write(saved)
+        except (OSError, ValueError) as error:
+            self._report(error)
+
+    def _report(self, error: Exception) -> None:
+        if not self._is_failing:
+            warnings.warn(f"the sweep goes on, but its progress is not being saved: {error}", stacklevel=1)
+        self._is_failing = True
+
+    def _write(self, saved: Saved) -> None:
+        if self._stamp() != self._last_seen:
+            # Someone else wrote there. This raises unless it was the same sweep.
+            self.load()
         content = {
             "identity": self.identity,
             "shapes": [list(shape) for shape in saved.shapes],
@@ -119,3 +157,4 @@ class Checkpoint:
             "under_way": [[number, *progress] for number, progress in saved.under_way.items()],
         }
         archive.write(self.path, KIND, VERSION, content)
+        self._last_seen, self._is_failing = self._stamp(), False

@@ -37,7 +37,9 @@ def _progress_bar(total: int, progress: bool | None) -> Iterator[Callable[[int],
         return
     from tqdm import tqdm
 
-    with tqdm(total=total, unit="step", unit_scale=True, desc="sweep", delay=0 if progress else 1, leave=False) as bar:
+    # With miniters=0 the clock on the bar runs even while the count stands still.
+    delay = 0 if progress else 1
+    with tqdm(total=total, unit="step", unit_scale=True, desc="sweep", delay=delay, miniters=0, leave=False) as bar:
         yield lambda done: bar.update(done - bar.n)
 
 
@@ -68,13 +70,29 @@ def _deferred_interrupt(stop: threading.Event) -> Iterator[None]:
 def _shapes(
     groups: list[Group], backend: Backend, seeds: int, hardware: Hardware, saved: Saved | None
 ) -> list[TileShape]:
+    """The tiling of each group. Processes deal out one list of tiles, so all take that of the one that got furthest."""
+
     def workers(group: Group) -> int:
         return jax.process_count() * hardware.workers(backend.can_share_cores(group.run.program))
 
     shapes = saved.shapes if saved else [tiling.choose_shape(group, backend, seeds, workers(group)) for group in groups]
     if jax.process_count() > 1:
-        shapes = [TileShape(*map(int, shape)) for shape in cluster.from_every_process(np.array(shapes))[0]]
+        reached = [saved.done, sum(each.step for each in saved.under_way.values())] if saved else [-1, 0]
+        _, chosen = max(cluster.exchange([reached, shapes]), key=lambda offer: offer[0])
+        shapes = [TileShape(*shape) for shape in chosen]
     return shapes
+
+
+def _load(checkpoint: Checkpoint, groups: list[Group]) -> Saved | None:
+    saved = checkpoint.load()
+    if saved and len(saved.shapes) != len(groups):
+        raise checkpoint.refusal("game, algorithm, reference or metric")
+    return saved
+
+
+def _state(plans: list[Plan], totals: list[Totals], done: int, under_way: dict[int, Progress]) -> Saved:
+    shapes, names = [plan.shape for plan in plans], [plan.backend.name for plan in plans]
+    return Saved(shapes, names, done, [each.arrays() for each in totals], dict(under_way))
 
 
 def _resume(checkpoint: Checkpoint, saved: Saved, plans: list[Plan], jobs: list[Job], totals: list[Totals]) -> Saved:
@@ -104,10 +122,12 @@ def execute(
     checkpoint: Checkpoint | None,
 ) -> tuple[list[Plan], list[Totals]]:
     """Compile and run every group, on the seeds whose keys have this data."""
-    saved, seeds, devices = checkpoint.load() if checkpoint else None, key_data.shape[1], hardware.devices
-    if checkpoint and saved and len(saved.shapes) != len(groups):
-        raise checkpoint.refusal("game, algorithm, reference or metric")
+    seeds, devices = key_data.shape[1], hardware.devices
+    saved = cluster.together(lambda: _load(checkpoint, groups)) if checkpoint else None
     shapes = _shapes(groups, backends[0], seeds, hardware, saved)
+    if saved and saved.shapes != shapes:
+        # Its jobs were other tiles than this process has now.
+        saved = None
     every = [(k, tile) for k, group in enumerate(groups) for tile in tiling.tiles(len(group.cells), seeds, shapes[k])]
     jobs = every[jax.process_index() :: jax.process_count()]
 
@@ -116,7 +136,14 @@ def execute(
         return plan_group(groups[k], key_data, shapes[k], backends, keep_runs, list(used or devices[:1]))
 
     plans, totals = side_by_side(plan, range(len(groups))), [Totals(group, seeds, keep_runs) for group in groups]
-    saved = _resume(checkpoint, saved, plans, jobs, totals) if checkpoint and saved else None
+
+    def begin(checkpoint: Checkpoint) -> Saved:
+        first = _resume(checkpoint, saved, plans, jobs, totals) if saved else _state(plans, totals, 0, {})
+        checkpoint.begin(_state(plans, totals, first.done, first.under_way))
+        return first
+
+    if checkpoint:
+        saved = cluster.together(lambda: begin(checkpoint))
     _run_jobs(plans, jobs, totals, hardware, progress, checkpoint, saved)
     if jax.process_count() > 1:
         for each in totals:
@@ -147,12 +174,11 @@ def _run_jobs(
     def save() -> float:
         began = time.monotonic()
         if checkpoint:
-            shapes, names = [plan.shape for plan in plans], [plan.backend.name for plan in plans]
-            checkpoint.save(Saved(shapes, names, done, [each.arrays() for each in totals], dict(under_way)))
+            checkpoint.save(_state(plans, totals, done, under_way))
         # Saving never takes more than a tenth of the time.
         return time.monotonic() + max(SAVE_SECONDS, 10 * (time.monotonic() - began))
 
-    stop, next_save = threading.Event(), save()
+    stop, next_save = threading.Event(), time.monotonic() + SAVE_SECONDS
 
     def run_job(number: int, then: Callable[[], None] = lambda: None) -> None:
         def report(progress: Progress) -> None:

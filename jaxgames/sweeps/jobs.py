@@ -15,6 +15,8 @@ from jaxgames.types import Array
 CALL_SECONDS = 0.5
 # The bytes that a first call may work through, before any has been timed.
 _FIRST_CPU_BYTES, _FIRST_ACCELERATOR_BYTES = 2**28, 2**38
+# Likewise its operations, which far outnumber the bytes of the results in a product with a large matrix.
+_FIRST_CPU_WORK, _FIRST_ACCELERATOR_WORK = 2**29, 2**42
 # On an accelerator, a step takes microseconds however small it is.
 _FIRST_ACCELERATOR_STEPS = 2**14
 
@@ -47,15 +49,17 @@ class Worker:
             for k, column in enumerate(plan.columns)
         ]
         budget = _FIRST_CPU_BYTES if self.on_cpu else _FIRST_ACCELERATOR_BYTES
-        self._steps_per_call = (
-            1 if program.has_loop else max(1, budget // (program.footprint.working * plan.shape.runs))
-        )
+        work = (_FIRST_CPU_WORK if self.on_cpu else _FIRST_ACCELERATOR_WORK) // plan.shape.runs
+        (of_step, of_record), by_bytes = program.costs, budget // (program.footprint.working * plan.shape.runs)
+        self._steps_per_call = 1 if program.has_loop else max(1, min(by_bytes, work // of_step))
+        # Records need not be spread evenly, so timing the steps says little of a costly metric.
+        self._records_per_call = min(plan.shape.records, max(2, work // of_record))
         if not self.on_cpu:
             self._steps_per_call = min(self._steps_per_call, _FIRST_ACCELERATOR_STEPS)
 
     def _next_call(self, first: int) -> tuple[int, np.ndarray]:
         """Its last step, and the records that fall within it."""
-        group, room = self.plan.group, self.plan.shape.records
+        group, room = self.plan.group, self._records_per_call
         pending = group.recorded[np.searchsorted(group.recorded, first, "right") if first else 0 :]
         last = min(group.steps, first + self._steps_per_call)
         if len(pending) > room:
@@ -66,6 +70,8 @@ class Worker:
         self, tile: Tile, progress: Progress | None, report: Callable[[Progress], None], stop: threading.Event
     ) -> None:
         """Advance a tile until it is done or `stop` is set, and `report` after every call."""
+        if stop.is_set():
+            return
         # The precision setting belongs to the thread.
         with jax.enable_x64(self.x64):
             inputs = self.kernel.packing.pack(tile_inputs(self._columns, self.plan.shape, tile))

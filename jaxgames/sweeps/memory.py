@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import jax
 import psutil
 
+from jaxgames.sweeps import cgroups
+
 # For planning tiles on an accelerator that does not report its memory.
 ASSUMED_DEVICE_BYTES = 2**32
 # Asking the system takes a tenth of a millisecond, which a small sweep would notice.
@@ -21,7 +23,7 @@ def _size(count: float) -> str:
     return f"{count / 2**30:,.1f} GiB"
 
 
-def refuse_if_too_large(needs: dict[str, int], available: int, where: str) -> None:
+def refuse_if_too_large(needs: dict[str, int], available: float, where: str) -> None:
     """`needs` maps what to change to the bytes that it costs."""
     if sum(needs.values()) > available:
         advice = max(needs, key=lambda name: needs[name])
@@ -32,6 +34,6 @@ def refuse_if_too_large(needs: dict[str, int], available: int, where: str) -> No
 
 
 def check_host(needs: dict[str, int]) -> None:
-    """`refuse_if_too_large`, for the host's free memory."""
+    """`refuse_if_too_large`, for the memory that the host has free and lets this process use."""
     if sum(needs.values()) > _ALWAYS_FITS:
-        refuse_if_too_large(needs, psutil.virtual_memory().available, "host")
+        refuse_if_too_large(needs, min(psutil.virtual_memory().available, cgroups.free_bytes()), "host")

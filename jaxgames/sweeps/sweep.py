@@ -16,7 +16,7 @@ from jaxgames.problem import keys
 from jaxgames.run.budget import Record, make_budget
 from jaxgames.run.metrics import Metrics, Reference
 from jaxgames.run.solve import check_backend
-from jaxgames.sweeps import executor, tiling
+from jaxgames.sweeps import cluster, executor, tiling
 from jaxgames.sweeps.cells import Request, build_cells
 from jaxgames.sweeps.checkpoint import Checkpoint, identify
 from jaxgames.sweeps.cluster import Hardware
@@ -77,6 +77,8 @@ def sweep(
     Args:
         game: a game, or a function that returns one. If it has a parameter `key`, it gets each seed's key.
         algorithm: an algorithm, or a function that returns one. If it has a parameter `game`, it gets the game.
+        key: the key from which each seed's is derived.
+        seeds: how many seeds, from 0 on; or which ones, such as `range(16, 32)` to `merge` with an earlier sweep.
         grid: names to sequences, or to `{label: value}`. Each name goes to the functions that have that parameter.
         reference: a point, a function of the game, None, or "auto" for the algorithm's target where it can be computed.
         keep_runs: whether to keep the curve of every seed.
@@ -99,7 +101,11 @@ def sweep(
     backends = compiler.backends_for(backend, hardware.devices[0], hardware.planned_bytes)
     tiling.check_fits(built.groups, backends[0], len(seeds), keep_runs, hardware.device_bytes)
 
-    saver = None if checkpoint is None else Checkpoint(checkpoint, identify(request, built, keep_runs))
+    identity = identify(request, built, keep_runs) if checkpoint is not None or jax.process_count() > 1 else {}
+    if jax.process_count() > 1:
+        # A reference that each process computes may differ in its last digits.
+        cluster.check_same_sweep(identity | {"reference": str(built.reference)})
+    saver = None if checkpoint is None else Checkpoint(checkpoint, identity)
     own_data, key_data = get_key_data()
     plans, totals = executor.execute(built.groups, key_data, backends, hardware, keep_runs, progress, saver)
 
@@ -119,5 +125,4 @@ def sweep(
         "device": f"{len(hardware.devices) * jax.process_count()} x {hardware.devices[0].device_kind}",
         "backend": " and ".join(sorted({plan.backend.name for plan in plans})),
     }
-    reference_error = np.array([cell.reference_error for cell in built.cells])
-    return importlib.import_module(_ASSEMBLY).assemble(built.groups, totals, axes, budget, seeds, reference_error, info)
+    return importlib.import_module(_ASSEMBLY).assemble(request, built, totals, info)

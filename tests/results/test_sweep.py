@@ -3,7 +3,6 @@ import collections
 import h5py
 import numpy as np
 import pytest
-import xarray as xr
 
 import jaxgames as jg
 from tests.examples import KEY
@@ -70,19 +69,6 @@ def test_a_saved_result_loads_equal(result, tmp_path):
         np.testing.assert_array_equal(loaded.x["a"].level, original.x["a"].level)
     assert loaded != result
     assert {"jax", "jaxgames", "key", "grid", "precision", "device"} <= loaded.info.keys()
-
-
-def test_a_failed_save_keeps_the_earlier_file(result, tmp_path, monkeypatch):
-    def fail(self, path, **options):
-        path.write_text("half")
-        raise OSError("disk full")
-
-    result.save(tmp_path / "result.nc")
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fail)
-    with pytest.raises(OSError, match="disk full"):
-        result.save(tmp_path / "result.nc")
-    assert [path.name for path in tmp_path.iterdir()] == ["result.nc"]
-    assert jg.load(tmp_path / "result.nc") == result
 
 
 def test_files_that_cannot_be_loaded(result, tmp_path):

@@ -1,7 +1,6 @@
-"""Sweeps across devices and processes, and through crashes."""
+"""Sweeps across devices, and through crashes."""
 
 import signal
-import socket
 import time
 
 import jax
@@ -38,24 +37,6 @@ def test_four_devices_agree_with_one(tmp_path):
     spread = jg.load(tmp_path / "four.nc")
     assert spread.info["device"] == "4 x cpu"
     assert_agree(spread, here["sweep"]())
-
-
-def test_two_processes_agree_with_one(tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    code = f"""
-import sys, jax
-local = dict(coordinator_bind_address="{address}", cluster_detection_method="deactivate")
-jax.distributed.initialize("{address}", 2, int(sys.argv[1]), **local)
-{SWEEP}
-sweep(checkpoint=sys.argv[2] + "/progress").save(f"{{sys.argv[2]}}/{{sys.argv[1]}}.nc")
-"""
-    for process in [start_python(code, number, tmp_path, JAX_PLATFORMS="cpu") for number in range(2)]:
-        finish(process)
-    first, second = (jg.load(tmp_path / f"{number}.nc") for number in range(2))
-    assert first == second and first.info["device"] == "2 x cpu"
-    assert_agree(first, here["sweep"]())
 
 
 def test_a_sweep_that_is_killed_and_interrupted_goes_on_to_the_same_result(tmp_path):

@@ -16,7 +16,7 @@ def test_every_cell_and_moment_equals_that_of_solve(shape, monkeypatch):
     grid, metrics = {"step_size": [0.01, 0.03, 0.1], "penalty": [1.0, 2.0]}, {"x": lambda game, at: at.x}
     options = {"steps": 300, "record": 7, "metrics": metrics}
     result = jg.sweep(market, jg.stochastic_gradient, KEY, seeds=19, grid=grid, keep_runs=True, **options)
-    assert result.mean["x"].dims == ("step_size", "penalty", "step", "x_dim_0", "x_dim_1")
+    assert result.mean["x"].dims == ("step_size", "penalty", "step", "player", "x_dim_1")
     assert result.reference == "nash"
     for k, step_size in enumerate(grid["step_size"]):
         for j, penalty in enumerate(grid["penalty"]):
