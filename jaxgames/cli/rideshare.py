@@ -30,7 +30,9 @@ def _tuned(game: jg.Game, method: Any, key: jax.Array, observations: int, seeds:
     tuning_key, final_key = jax.random.split(key)
     scale = jg.sweep(game, algorithm, tuning_key, seeds=32, observations=observations, grid=grid).best()["scale"]
     # Fresh seeds, since the winner of the tuning is flattered by its own.
-    return scale, jg.sweep(game, algorithm(scale), final_key, seeds=seeds, observations=observations)
+    # The adaptive method takes two observations in each step, so even counts are where all methods have just moved.
+    record = [0, *2 * np.rint(np.geomspace(1, observations // 2, 199)), observations]
+    return scale, jg.sweep(game, algorithm(scale), final_key, seeds=seeds, observations=observations, record=record)
 
 
 def rideshare(
