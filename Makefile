@@ -10,7 +10,7 @@ WITHOUT_A_CARD := $(VENV)/.h100
 export JAX_PLATFORMS ?= cpu
 endif
 
-.PHONY: demo test lint bench gpu
+.PHONY: demo test lint reference site bench gpu
 
 demo: $(VENV)/.product
 	$(BIN)/jaxgames rideshare --force
@@ -22,6 +22,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+reference: $(VENV)/.product
+	$(BIN)/python docs/make_reference.py
+
+site: $(VENV)/.dev reference
+	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.product
 	$(BIN)/pip install -q -e '.[benchmarks]'

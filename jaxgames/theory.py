@@ -42,7 +42,13 @@ def _constants(game: Game | Certificate) -> tuple[Any, Any, Any]:
 
 
 def step_size_limit(game: Game | Certificate) -> Numbers:
-    """α / (2L²): the largest constant step size that Theorem 2 covers. Like all below, it takes a certificate too."""
+    """α / (2L²): the largest constant step size that Theorem 2 covers. Like all below, it takes a certificate too.
+
+    Example:
+        >>> certificate = jg.certify(jg.games.cournot())
+        >>> bool(0 < jg.theory.step_size_limit(certificate) < 0.1)
+        True
+    """
     alpha, lipschitz, _ = _constants(game)
     return alpha / (2 * lipschitz**2)
 
@@ -53,6 +59,12 @@ def bound(
     """Theorem 2's bound on E‖x_t − x*‖² for `stochastic_gradient` at each t in `steps`.
 
     It is qᵗ·initial + (1 − qᵗ)·2ησ²/α with q = 1 / (1 + αη), where `initial` is the squared distance at the start.
+
+    Example:
+        >>> certificate = jg.certify(jg.games.cournot())
+        >>> early, late = jg.theory.bound(certificate, 0.001, np.array([0, 1000]), initial=800.0)
+        >>> round(float(early)), bool(late < early)
+        (800, True)
     """
     certificate = game if isinstance(game, Certificate) else certify(game)
     alpha, _, variance = _constants(certificate)
@@ -66,27 +78,47 @@ def bound(
 
 
 def inverse_time_schedule(game: Game | Certificate) -> schedules.InverseTime:
-    """η_t = 2 / (α (t + 8L²/α²)), for an error of O(1/t)."""
+    """η_t = 2 / (α (t + 8L²/α²)), for an error of O(1/t).
+
+    Example:
+        >>> certificate = jg.certify(jg.games.cournot())
+        >>> method = jg.stochastic_gradient(jg.theory.inverse_time_schedule(certificate))
+    """
     alpha, lipschitz, _ = _constants(game)
     return schedules.inverse_time(2 / alpha, 8 * (lipschitz / alpha) ** 2)
 
 
 def halving_schedule(game: Game | Certificate) -> schedules.Halving:
-    """Start at α / (2L²) and halve η every 2 log 4 / (αη) steps, for an error of O(1/t)."""
+    """Start at α / (2L²) and halve η every 2 log 4 / (αη) steps, for an error of O(1/t).
+
+    Example:
+        >>> certificate = jg.certify(jg.games.cournot())
+        >>> method = jg.stochastic_gradient(jg.theory.halving_schedule(certificate))
+    """
     alpha, lipschitz, _ = _constants(game)
     initial = alpha / (2 * lipschitz**2)
     return schedules.halving(initial, 2 * float(np.log(4)) / (alpha * initial))
 
 
 def derivative_free_schedules(game: Game | Certificate, radius: Numbers) -> dict[str, Any]:
-    """Keywords for `derivative_free`: η_t ~ 1/t and δ_t ~ t^(−1/4) from `radius`, for an error of O(d/√t)."""
+    """Keywords for `derivative_free`: η_t ~ 1/t and δ_t ~ t^(−1/4) from `radius`, for an error of O(d/√t).
+
+    Example:
+        >>> certificate = jg.certify(jg.games.cournot())
+        >>> method = jg.derivative_free(**jg.theory.derivative_free_schedules(certificate, radius=1.0))
+    """
     step_size = inverse_time_schedule(game)
     first = checks.floats(radius, "radius") * step_size.offset**0.25
     return {"step_size": step_size, "radius": schedules.power(first, 0.25, step_size.offset)}
 
 
 def adaptive_schedules(game: Game | Certificate, probe_scale: Rate = 1.0) -> dict[str, Any]:
-    """Keywords for `adaptive_gradient`, for an error of O(d/t): η_t ~ 1/t, with the estimator's default ν_t ~ 1/t."""
+    """Keywords for `adaptive_gradient`, for an error of O(d/t): η_t ~ 1/t, with the estimator's default ν_t ~ 1/t.
+
+    Example:
+        >>> certificate = jg.certify(jg.games.cournot())
+        >>> method = jg.adaptive_gradient(**jg.theory.adaptive_schedules(certificate))
+    """
     return {"step_size": inverse_time_schedule(game), "probe_scale": probe_scale}
 
 
@@ -121,6 +153,10 @@ def statistical_limit(game: Game, *, key: Key | None = None, samples: int = SAMP
     """The c for which no method that uses w beats E‖x − x*‖² = c / t after many observations t.
 
     It is the trace of W⁻¹ Σ W⁻ᵀ at Nash (W the Jacobian, Σ the covariance of w), within the active constraints.
+
+    Example:
+        >>> round(float(jg.theory.statistical_limit(jg.games.cournot())))
+        10
     """
     game, key = ready(game, "statistical_limit"), keys.fixed_or(key)
     x = nash(game, key=key, samples=samples).x

@@ -1,19 +1,25 @@
-"""The notebooks run, and so does every Python example of the README and the docs."""
+"""The notebooks run, and so does every Python example of the README, the docs and the docstrings."""
 
 import doctest
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
 import nbclient
 import nbformat
+import numpy as np
 import pytest
+from matplotlib import pyplot
 
 import jaxgames as jg
+from docs import make_reference
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if EXAMPLE.search(path.read_text())]
+PUBLIC = make_reference.public()
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
@@ -28,19 +34,32 @@ def test_a_notebook_runs_and_draws(path, monkeypatch):
 def test_the_examples_of_a_page_run_in_order(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(EXAMPLE.findall(path.read_text())), str(path), "exec"), {})
+    pyplot.close("all")
 
 
-def test_the_reference_lists_every_public_name():
-    text = (ROOT / "docs/api.md").read_text()
-    modules = jg, jg.sets, jg.schedules, jg.theory, jg.games, jg.plot, jg.data
-    assert [name for module in modules for name in module.__all__ if not re.search(rf"\b{name}\b", text)] == []
+def test_the_reference_is_that_of_the_docstrings():
+    stale = [path.name for path, text in make_reference.pages().items() if path.read_text(encoding="utf-8") != text]
+    assert not stale, "run `make reference`"
 
 
-def test_the_example_of_every_method_holds():
-    methods = [getattr(jg, name) for name in jg.__all__ if ">>>" in (getattr(jg, name).__doc__ or "")]
-    runner = doctest.DocTestRunner()
-    for method in methods:
-        runner.run(
-            doctest.DocTestParser().get_doctest(method.__doc__, {"jg": jg, "jax": jax}, method.__name__, None, 0)
-        )
-    assert (len(methods), runner.failures) == (8, 0)
+def test_every_public_name_has_an_example():
+    assert [name for name, value in PUBLIC.items() if not make_reference.examples(name, value)[0].examples] == []
+
+
+def test_the_examples_of_the_docstrings_hold(tmp_path, monkeypatch):
+    # In one test, since most of them share what they compile. The one that empties the caches goes last.
+    monkeypatch.chdir(tmp_path)
+    runner, report = doctest.DocTestRunner(verbose=False), []
+    for name in sorted(PUBLIC, key=lambda name: name == "jg.clear_caches"):
+        for example in make_reference.examples(name, PUBLIC[name]):
+            example.globs.update(jax=jax, jnp=jax.numpy, np=np, jg=jg)
+            runner.run(example, out=report.append)
+            pyplot.close("all")
+    assert runner.tries > len(PUBLIC) and not runner.failures, "".join(report)
+
+
+def test_the_site_builds_without_a_warning(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert built.returncode == 0, built.stderr
+    assert "jg.merge(*sweeps, check=True)" in (tmp_path / "reference/running.html").read_text(encoding="utf-8")

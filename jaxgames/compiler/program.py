@@ -54,9 +54,21 @@ class Program:
     def graphs(self) -> tuple[Graph, ...]:
         return self.start, self.advance, self.measure, self.answer
 
+    @property
+    def _captured_counts(self) -> tuple[int, ...]:
+        return cast(tuple[int, ...], self.identity[len(self.graphs)])
+
+    def describe_measure(self) -> str:
+        """A text for `measure` that leaves out the inputs which only the other graphs read."""
+        graph, read = self.measure, self.measure.reads()
+        places = [k - len(graph.inputs) for k, slot in enumerate(graph.inputs) if slot in read]
+        first_fixed = sum(self._captured_counts) - len(graph.inputs)
+        narrowed = graph.between([graph.inputs[k] for k in places], graph.outputs, effects=True)
+        return f"{narrowed!r} of {[k for k in places if k >= first_fixed]}"
+
     def captured_by_graph(self, captured: Sequence[Item]) -> list[Sequence[Item]]:
         """Split a list with an item for each number that `of` gave beside this program."""
-        ends = list(itertools.accumulate(cast(tuple[int, ...], self.identity[len(self.graphs)]), initial=0))
+        ends = list(itertools.accumulate(self._captured_counts, initial=0))
         return [captured[start:end] for start, end in itertools.pairwise(ends)]
 
     @property

@@ -30,6 +30,10 @@ def cournot(
 
     All firms see one price z = intercept − slope · Σ q + noise · N(0, 1). `cost` and `capacity` are each a number, or
     one for each firm.
+
+    Example:
+        >>> round(float(jg.nash(jg.games.cournot(5)).x[0]), 2)
+        12.86
     """
     firms = checks.count(firms, "firms")
     params = {"intercept": checks.scalar(intercept, "intercept"), "cost": checks.each(cost, "cost", firms)}

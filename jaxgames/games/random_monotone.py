@@ -39,6 +39,11 @@ def random_monotone(
         condition: the largest eigenvalue of any Q_i; the smallest is 1.
         noise: the standard deviation of each entry of z_i.
         rotation: the spectral norm of C, which is skew-symmetric and so makes the players circle.
+
+    Example:
+        >>> game = jg.games.random_monotone(jax.random.key(0), players=2, dimension=3)
+        >>> game.params["equilibrium"].shape
+        (2, 3)
     """
     n, d = checks.count(players, "players"), checks.count(dimension, "dimension")
     numbers = {"rho": rho, "condition": condition, "noise": noise, "rotation": rotation}

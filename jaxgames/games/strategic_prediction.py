@@ -42,6 +42,10 @@ def strategic_prediction(
         own_effect: the spectral norm of A_ii.
         rival_effect: that of each other A_ij, times the number of rivals.
         regularization: λ.
+
+    Example:
+        >>> jg.games.strategic_prediction(players=3, dimension=2).x0.shape
+        (3, 2)
     """
     sizes = {"players": players, "dimension": dimension, "outcomes": outcomes}
     players, dimension, outcomes = (checks.count(value, name) for name, value in sizes.items())

@@ -100,7 +100,7 @@ def trajectories(
         coordinates: two positions in the flattened joint action; by default the first of each of the first two players.
         **options: matplotlib's keywords for the paths or the axes.
 
-    Examples:
+    Example:
         >>> game, metrics = jg.games.cournot(), {"x": lambda game, at: at.x}
         >>> run = jg.solve(game, jg.stochastic_gradient(0.01), jax.random.key(0), steps=100, metrics=metrics)
         >>> jg.plot.trajectories(game, run).get_xlabel()
@@ -160,7 +160,7 @@ def revenue(game: Game, x: JointAction = None, *, ax: Axes | None = None, **opti
         ax: the axes to draw on; by default those of a new figure.
         **options: matplotlib's keywords for the bars or the axes.
 
-    Examples:
+    Example:
         >>> len(jg.plot.revenue(jg.games.rideshare(), np.ones((2, 11))).patches)
         22
     """

@@ -30,7 +30,7 @@ def column(rows: int = 1, *, width: float = COLUMN_INCHES, height: float = 2.4) 
         width: of the figure, in inches.
         height: of each row, with its labels and legend.
 
-    Examples:
+    Example:
         >>> result = jg.sweep(jg.games.cournot(), jg.stochastic_gradient(0.01), jax.random.key(0), seeds=8, steps=100)
         >>> jg.plot.convergence(result, ax=jg.plot.column()).figure.savefig("figure.pdf")
     """

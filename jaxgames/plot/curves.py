@@ -127,7 +127,7 @@ def convergence(
             values at the records.
         **options: matplotlib's keywords for the lines or the axes, such as `linewidth=1` or `yscale="linear"`.
 
-    Examples:
+    Example:
         >>> result = jg.sweep(jg.games.cournot(), jg.stochastic_gradient(0.01), jax.random.key(0), seeds=8, steps=100)
         >>> jg.plot.convergence(result, xlim=(10, 100)).get_ylabel()
         'squared distance to Nash'

@@ -69,7 +69,7 @@ def final_error(
         metric: what to draw. A per-player metric has a line for each player.
         **options: matplotlib's keywords for the lines or the axes.
 
-    Examples:
+    Example:
         >>> game, grid = jg.games.cournot(), {"step_size": [0.001, 0.01, 0.1]}
         >>> result = jg.sweep(game, jg.stochastic_gradient, jax.random.key(0), seeds=8, steps=100, grid=grid)
         >>> jg.plot.final_error(result).get_xlabel()
@@ -138,7 +138,7 @@ def heatmap(
         maximize: whether the star marks the greatest value instead.
         **options: matplotlib's keywords for `imshow` or the axes, such as `cmap` or `vmax`.
 
-    Examples:
+    Example:
         >>> game, grid = jg.games.cournot(), {"step_size": [0.001, 0.01, 0.1], "batch_size": [1]}
         >>> result = jg.sweep(game, jg.stochastic_gradient, jax.random.key(0), seeds=8, steps=100, grid=grid)
         >>> jg.plot.heatmap(result, cmap="magma").get_ylabel()

@@ -11,6 +11,8 @@ import numpy as np
 from jaxgames.tracing.arrays import is_float, is_traced
 from jaxgames.types import Numbers, PyTree, Validity
 
+__all__ = ["count", "each", "finite", "floats", "positive", "require", "scalar"]
+
 
 def describe(value: Numbers) -> str:
     if isinstance(value, (np.ndarray, np.generic, jax.Array, jax.ShapeDtypeStruct)):
@@ -36,7 +38,13 @@ def numpy_for(*values: PyTree) -> Any:
 
 
 def require(holds: Numbers, name: str, expected: str, got: Numbers) -> Validity:
-    """Raise if `holds` is concretely false. If it is traced, return it for the run's status."""
+    """Raise if `holds` is concretely false. If it is traced, return it for the run's status.
+
+    Example:
+        >>> jg.checks.require(0.5 < 0.2, "share", "below 0.2", 0.5)
+        Traceback (most recent call last):
+        ValueError: share must be below 0.2, got 0.5
+    """
     if holds is np.True_:
         return True
     if is_traced(holds):
@@ -50,18 +58,37 @@ def require(holds: Numbers, name: str, expected: str, got: Numbers) -> Validity:
 
 
 def finite(value: Numbers, name: str) -> Validity:
+    """Raise unless every entry is finite. A traced value passes, and the answer is then a traced boolean.
+
+    Example:
+        >>> jg.checks.finite(np.inf, "cost")
+        Traceback (most recent call last):
+        ValueError: cost must be finite, got inf
+    """
     return require(numpy_for(value).isfinite(value), name, "finite", value)
 
 
 def positive(value: Numbers, name: str, *, or_zero: bool = False) -> Validity:
     # NumPy compares scalars ten times faster than arrays without axes.
+    """Raise unless every entry is finite and positive, or with `or_zero` not negative. A traced value passes.
+
+    Example:
+        >>> jg.checks.positive(-1.0, "noise", or_zero=True)
+        Traceback (most recent call last):
+        ValueError: noise must be finite and not negative, got -1.0
+    """
     value = value if is_traced(value) else np.asarray(value)[()]
     holds = (value < np.inf) & (value >= 0 if or_zero else value > 0)
     return require(holds, name, "finite and not negative" if or_zero else "finite and positive", value)
 
 
 def floats(value: Numbers, name: str) -> Numbers:
-    """`value` as a floating array: NumPy unless it is traced."""
+    """`value` as a floating array: NumPy unless it is traced.
+
+    Example:
+        >>> jg.checks.floats([1, 2], "costs").tolist()
+        [1.0, 2.0]
+    """
     try:
         array = numpy_for(value).asarray(value)
     except ValueError as error:
@@ -74,6 +101,12 @@ def floats(value: Numbers, name: str) -> Numbers:
 
 
 def scalar(value: Numbers, name: str) -> Numbers:
+    """One number, as a floating array without axes.
+
+    Example:
+        >>> jg.checks.scalar(2, "cost").item()
+        2.0
+    """
     array = floats(value, name)
     if array.ndim:
         raise ValueError(f"{name} must be one number, got an array of shape {array.shape}")
@@ -81,7 +114,12 @@ def scalar(value: Numbers, name: str) -> Numbers:
 
 
 def each(value: Numbers, name: str, players: int) -> Numbers:
-    """One number for each player, from one for all or one each."""
+    """One number for each player, from one for all or one each.
+
+    Example:
+        >>> jg.checks.each(2, "cost", players=3).tolist()
+        [2.0, 2.0, 2.0]
+    """
     array = floats(value, name)
     if array.shape not in ((), (players,)):
         raise ValueError(f"{name} must be one number or {players}, got an array of shape {array.shape}")
@@ -89,7 +127,12 @@ def each(value: Numbers, name: str, players: int) -> Numbers:
 
 
 def count(value: Numbers, name: str, minimum: int = 1) -> int:
-    """A whole number; 1e4 is one."""
+    """A whole number; 1e4 is one.
+
+    Example:
+        >>> jg.checks.count(1e4, "firms")
+        10000
+    """
     if is_traced(value):
         raise TypeError(f"{name} sets the shape of the work, so it must be a Python int, got a traced value")
     number = value.item() if getattr(value, "shape", None) == () else value

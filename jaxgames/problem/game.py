@@ -48,6 +48,15 @@ class Game(Node):
         feasible: a set from `jg.sets` for one player's action, or None for no constraint.
         params: any pytree, passed to the game's functions. Its ints, bools and strings are static.
         dynamics: `dynamics(params, deployed, step, key) -> params`, applied after each step.
+
+    Example:
+        >>> def loss(params, i, x, z):
+        ...     return -(x[i] - params["cost"]) * z
+        >>> def demand(params, i, x, key):
+        ...     return 100 - 10 * x[i] + 4 * x[1 - i] + 5 * jax.random.normal(key)
+        >>> game = jg.Game(loss, jg.Reparameterized(demand), x0=np.ones(2), params={"cost": 2.0})
+        >>> print(jg.nash(game).x.round(2))
+        [7.5 7.5]
     """
 
     loss: Any
@@ -80,7 +89,12 @@ class Game(Node):
         self.check()
 
     def replace(self, **changes: Any) -> "Game":
-        """A copy with some of the constructor's arguments changed."""
+        """A copy with some of the constructor's arguments changed.
+
+        Example:
+            >>> jg.games.cournot(2).replace(x0=np.ones(2)).x0.tolist()
+            [1.0, 1.0]
+        """
         if self.origin is not None and changes.keys() & {"loss", "distribution", "feasible"}:
             raise ValueError("replace the loss, distribution or feasible set before with_shared_constraints, not after")
         return Node.replace(self.as_written(), **changes)

@@ -32,7 +32,15 @@ def row_index(key: jax.Array, low: Numbers, high: Numbers) -> jax.Array:
 
 
 class Empirical(Node):
-    """Recorded observations, of shape (players, rows, m). Each player draws one whole row."""
+    """Recorded observations, of shape (players, rows, m). Each player draws one whole row.
+
+    Example:
+        >>> base = jg.Empirical(np.array([[[8.0], [12.0]]]))
+        >>> demand = jg.LocationFamily(base, effects=-np.ones((1, 1, 1)))  # one player, and z = ζ − x
+        >>> game = jg.Game(lambda params, i, x, z: -x[i] @ z, demand, x0=np.zeros((1, 1)))
+        >>> jg.expected_loss(game, [[2.0]]).tolist()
+        [-16.0]
+    """
 
     rows: Numbers
 
@@ -59,7 +67,15 @@ class Empirical(Node):
 
 
 class Normal(Node):
-    """Independent normal entries with this mean, of shape (players, m), and standard deviation."""
+    """Independent normal entries with this mean, of shape (players, m), and standard deviation.
+
+    Example:
+        >>> base = jg.Normal(np.array([[10.0]]), std=2.0)
+        >>> demand = jg.LocationFamily(base, effects=-np.ones((1, 1, 1)))  # one player, and z = ζ − x
+        >>> game = jg.Game(lambda params, i, x, z: -x[i] @ z, demand, x0=np.zeros((1, 1)))
+        >>> jg.expected_loss(game, [[2.0]]).tolist()
+        [-16.0]
+    """
 
     mean: PyTree
     std: Numbers
@@ -148,6 +164,13 @@ class LocationFamily(Distribution):
         base: `Empirical` or `Normal`; a tuple of them, without the player axis, when players differ.
         effects: (N, N, m, d), or (N, N, d) for diagonal blocks. When players differ, nested tuples of matrices,
             diagonals, and None for a zero block.
+
+    Example:
+        >>> base = jg.Normal(np.array([[10.0]]), std=2.0)
+        >>> demand = jg.LocationFamily(base, effects=-np.ones((1, 1, 1)))  # one player, and z = ζ − x
+        >>> game = jg.Game(lambda params, i, x, z: -x[i] @ z, demand, x0=np.zeros((1, 1)))
+        >>> jg.expected_loss(game, [[2.0]]).tolist()
+        [-16.0]
     """
 
     base: Any

@@ -33,7 +33,14 @@ def row(tree: PyTree, i: Player) -> PyTree:
 
 
 def player(x: JointAction, i: Player) -> PyTree:
-    """Player `i`'s entry of a joint action, whether `x` is a tuple, an array or a pytree of arrays."""
+    """Player `i`'s entry of a joint action, whether `x` is a tuple, an array or a pytree of arrays.
+
+    Example:
+        >>> jg.player(np.array([[1, 2], [3, 4]]), 1).tolist()
+        [3, 4]
+        >>> jg.player(({"price": 1.0}, 2.0), 0)
+        {'price': 1.0}
+    """
     if isinstance(i, (int, np.integer)) and not -count_players(x) <= i < count_players(x):
         raise IndexError(f"i must name one of the {count_players(x)} players, got {i}")
     return x[i] if is_tuple(x) else row(x, i)
@@ -90,7 +97,14 @@ class PerPlayer(Node):
 
 
 def per_player(value: PyTree) -> PerPlayer:
-    """Mark a set, a step size or a schedule whose arrays have a leading player axis. Scalars in it are shared."""
+    """Mark a set, a step size or a schedule whose arrays have a leading player axis. Scalars in it are shared.
+
+    Example:
+        >>> limits = jg.per_player(jg.sets.Box(0, np.array([1.0, 2.0])))
+        >>> game = jg.Game(lambda params, i, x, z: -x[i], x0=np.zeros(2), feasible=limits)
+        >>> game.project(jnp.array([5.0, 5.0])).tolist()
+        [1.0, 2.0]
+    """
     return PerPlayer(
         value if isinstance(value, Node) or callable(value) else checks.floats(value, "per_player's value")
     )

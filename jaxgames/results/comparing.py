@@ -47,7 +47,7 @@ def compare(a: Sweep, b: Sweep) -> Sweep:
     Both sweeps need `keep_runs=True`, and the same key, seeds and records. The result has the metrics that they share
     and the axes of both, so a grid can be compared with one baseline. Its `x` is the difference of the final actions.
 
-    Examples:
+    Example:
         >>> game, grid = jg.games.cournot(), {"step_size": [0.001, 0.01, 0.1]}
         >>> result = jg.sweep(
         ...     game, jg.stochastic_gradient, jax.random.key(0), seeds=8, steps=100, grid=grid, keep_runs=True

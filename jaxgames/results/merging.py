@@ -158,14 +158,14 @@ def merge(*sweeps: Sweep, check: bool = True) -> Sweep:
     """One `Sweep` from sweeps of the same work that differ in their seeds, or in the values of one axis.
 
     The result equals that of one larger sweep, up to rounding. Parts may differ in both ways at once, if together they
-    give every value the same seeds. Seeds and numeric values come out sorted, and `runs` is kept if all parts have it.
+    give every value the same seeds. Seeds and numbers come out in order, and `runs` is kept if all parts have it.
 
     Args:
         sweeps: fresh or loaded results with one key, budget, record and set of metrics.
         check: whether to refuse parts whose games, methods, references or metrics are not the same in code and numbers.
             Turn it off only for parts that you know to be the same, such as one script run on two versions of JAX.
 
-    Examples:
+    Example:
         >>> game, method, key = jg.games.cournot(), jg.stochastic_gradient(0.01), jax.random.key(0)
         >>> first = jg.sweep(game, method, key, seeds=8, steps=100)
         >>> more = jg.sweep(game, method, key, seeds=range(8, 16), steps=100)

@@ -6,9 +6,13 @@ record's error is known, and its correlation in time is inferred from how the me
 """
 
 import itertools
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import xarray as xr
+
+if TYPE_CHECKING:
+    from jaxgames.results.sweep import Sweep
 
 LEVEL = 0.95
 # More records than these would add work and little information.
@@ -100,3 +104,25 @@ def fit(curves: Curves) -> np.ndarray:
     # If leaving out one seed leaves no power law, the exponent could be anything.
     margin = student_quantile(seeds - 1) * np.sqrt(np.where(np.isnan(variance), np.inf, variance))
     return np.stack([exponent, exponent - margin, exponent + margin])
+
+
+def of_sweep(result: "Sweep", metric: str, start: float | None) -> xr.Dataset:
+    """`fit`, for each cell and each entry of the metric."""
+    along, seeds = result.along, result.status.sizes["seed"]
+    each = result.metric(metric).isel({along: 0}, drop=True).drop_vars("observations", errors="ignore")
+
+    def rows(values: xr.Dataset, *seed: str) -> np.ndarray:
+        ordered = values[metric].transpose(*each.dims, *seed, along).values
+        return ordered.reshape(each.size, *ordered.shape[each.ndim :])
+
+    parts = [rows(result.mean), rows(result.stderr), rows(result.runs, "seed") if result._runs is not None else None]
+    # A record under a budget of observations holds the last step that did not pass it.
+    stride = result.observations_per_step if along == "observations" else xr.ones_like(result.diverged)
+    strides, found = stride.broadcast_like(each).transpose(*each.dims).values.ravel(), np.empty((3, each.size))
+    for length in np.unique(strides):
+        times, own = result.mean[along].values // length * length, strides == length
+        used = window(times, start)
+        mean, stderr, *runs = (part[..., used][own].astype(float) for part in parts if part is not None)
+        found[:, own] = fit(Curves(times[used], mean, stderr, runs[0] if runs else None, seeds))
+    named = zip(("exponent", "lower", "upper"), found, strict=True)
+    return xr.Dataset({name: each.copy(data=values.reshape(each.shape)) for name, values in named})

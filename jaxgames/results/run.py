@@ -14,6 +14,12 @@ class Status(enum.IntEnum):
 
     `DIVERGED`: x is no longer finite, or too large to square; try a smaller step size. `INVALID`: a traced argument,
     which could not raise, was bad (a negative step size, say), and the results are NaN.
+
+    Example:
+        >>> game = jg.Game(lambda params, i, x, z: (x[i] - 1) ** 2, x0=np.zeros(1))
+        >>> run = jg.solve(game, jg.stochastic_gradient(10.0), jax.random.key(0), steps=100)
+        >>> jg.Status(run.status).name
+        'DIVERGED'
     """
 
     OK = 0
@@ -62,6 +68,12 @@ class Run(Node):
         step: the recorded steps.
         observations: the observations per player up to each of them.
         trace: each metric's values, with the recorded steps on the first axis.
+
+    Example:
+        >>> game, method = jg.games.cournot(), jg.stochastic_gradient(0.01)
+        >>> run = jg.solve(game, method, jax.random.key(0), steps=100, record=50, metrics={"x": lambda game, at: at.x})
+        >>> bool((run.trace["x"][-1] == run.x).all())
+        True
     """
 
     x: JointAction

@@ -31,6 +31,9 @@ def _settings(result: Sweep) -> dict[str, object]:
         "record": result.mean[result.along].values.tolist(),
         "precision": result.info["precision"],
         "set of axes": sorted(result.axes),
+        "selected value (to merge along its axis, select with a list)": {
+            name: values.item() for name, values in result.status.coords.items() if not values.ndim
+        },
         "kind of reference": result.reference if result.reference in (None, "given", "function") else "auto",
         "set of metrics": {
             name: {dim: n for dim, n in sizes.items() if dim not in (*result.axes, result.along)}

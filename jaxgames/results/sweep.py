@@ -30,7 +30,7 @@ class Sweep:
         stderr: the standard error of that mean; NaN for one seed.
         info: what made it: versions, key, grid, budget, precision and device.
 
-    Examples:
+    Example:
         >>> game, grid = jg.games.cournot(), {"step_size": [0.001, 0.01, 0.1]}
         >>> result = jg.sweep(game, jg.stochastic_gradient, jax.random.key(0), seeds=8, steps=100, grid=grid)
         >>> result.mean["squared_distance"].sizes["step"], result.sel(step_size=0.01).x.shape[0]
@@ -154,6 +154,12 @@ class Sweep:
 
         One value drops the axis, and a list keeps it. A DataArray picks pointwise, as in xarray: one value for each of
         its own entries. `player=` selects from the per-player metrics.
+
+        Example:
+            >>> game, grid = jg.games.cournot(), {"step_size": [0.001, 0.01, 0.1]}
+            >>> result = jg.sweep(game, jg.stochastic_gradient, jax.random.key(0), seeds=8, steps=100, grid=grid)
+            >>> result.sel(step_size=0.01).axes, result.sel(step_size=[0.01, 0.1]).axes
+            ((), ('step_size',))
         """
         positions: dict[str, Positions] = {}
         for name, wanted in labels.items():
@@ -164,7 +170,14 @@ class Sweep:
         return self._at(positions)
 
     def metric(self, metric: str, values: xr.Dataset | None = None) -> xr.DataArray:
-        """One metric of `values`, which is `mean` by default, with a clear error if it was not recorded."""
+        """One metric of `values`, which is `mean` by default, with a clear error if it was not recorded.
+
+        Example:
+            >>> game, grid = jg.games.cournot(), {"step_size": [0.001, 0.01, 0.1]}
+            >>> result = jg.sweep(game, jg.stochastic_gradient, jax.random.key(0), seeds=8, steps=100, grid=grid)
+            >>> result.metric("squared_distance", result.stderr).dims
+            ('step_size', 'step')
+        """
         values = self.mean if values is None else values
         if metric not in values.data_vars:
             hint = "; this sweep has no reference point" * (self.reference is None and metric == ranking.DISTANCE)
@@ -172,7 +185,14 @@ class Sweep:
         return values[metric]
 
     def curves(self, metric: str, values: xr.Dataset | None = None) -> xr.DataArray:
-        """`metric`, for one that is a single number in each record."""
+        """`metric`, for one that is a single number in each record.
+
+        Example:
+            >>> game, grid = jg.games.cournot(), {"step_size": [0.001, 0.01, 0.1]}
+            >>> result = jg.sweep(game, jg.stochastic_gradient, jax.random.key(0), seeds=8, steps=100, grid=grid)
+            >>> result.curves("squared_distance").shape
+            (3, 101)
+        """
         found = self.metric(metric, values)
         if own := set(found.dims) - {*self.axes, "seed", self.along}:
             hint = "; choose a player first, as in sel(player=0)" * (own == {"player"})
@@ -184,6 +204,12 @@ class Sweep:
 
         Cells with a diverged run are passed over, and a winner on the edge of the grid gives a warning. Distances are
         not ranked if they are to different targets, or if runs settled at another equilibrium than the reference.
+
+        Example:
+            >>> game, grid = jg.games.cournot(), {"step_size": [0.001, 0.01, 0.1]}
+            >>> result = jg.sweep(game, jg.stochastic_gradient, jax.random.key(0), seeds=8, steps=100, grid=grid)
+            >>> result.best()
+            {'step_size': 0.01}
         """
         if games := [name for name in self.axes if name in self.info["game_axes"] and self._cells.sizes[name] > 1]:
             example = ", ".join(f"{name}={self._cells[name].values.tolist()[0]!r}" for name in games)
@@ -196,6 +222,12 @@ class Sweep:
         """The sweep without this axis (or these axes), with the best value for each remaining cell.
 
         The values are chosen as by `best`, and are kept as a coordinate, such as `tuned.mean["step_size"]`.
+
+        Example:
+            >>> game, grid = jg.games.cournot(), {"step_size": [0.001, 0.01, 0.1]}
+            >>> result = jg.sweep(game, jg.stochastic_gradient, jax.random.key(0), seeds=8, steps=100, grid=grid)
+            >>> result.tuned("step_size").mean["step_size"].item()
+            0.01
         """
         names = [axis] if isinstance(axis, str) else list(dict.fromkeys(axis))
         for name in names:
@@ -223,29 +255,25 @@ class Sweep:
         Args:
             metric: the name of a metric. One with entries, such as regret, gets an exponent for each.
             start: the t from which to fit; by default a tenth of the last record's.
+
+        Example:
+            >>> game, method = jg.games.cournot(), jg.stochastic_gradient(jg.schedules.inverse_time(0.5, 5))
+            >>> found = jg.sweep(game, method, jax.random.key(0), seeds=256, steps=2000).rate()
+            >>> round(found["exponent"].item())
+            -1
         """
-        mean = self.metric(metric).transpose(..., self.along)
-        each = mean.isel({self.along: 0}, drop=True).drop_vars("observations", errors="ignore")
-        records, seeds = mean.sizes[self.along], self.status.sizes["seed"]
-        # A record under a budget of observations holds the last step that did not pass it.
-        stride = self.observations_per_step if self.along == "observations" else xr.ones_like(self.diverged)
-        strides = stride.broadcast_like(each).transpose(*each.dims).values.ravel()
-        found = np.empty((3, each.size))
-        for length in np.unique(strides):
-            times, own = mean[self.along].values // length * length, strides == length
-            used = rates.window(times, start)
-
-            def fitted(values: xr.Dataset, *seed: str, used: np.ndarray = used, own: np.ndarray = own) -> np.ndarray:
-                ordered = values[metric].transpose(*each.dims, *seed, self.along).values
-                return ordered.reshape(each.size, *[seeds] * len(seed), records)[..., used][own].astype(float)
-
-            runs = None if self._runs is None else fitted(self._runs, "seed")
-            found[:, own] = rates.fit(rates.Curves(times[used], fitted(self.mean), fitted(self.stderr), runs, seeds))
-        parts = zip(("exponent", "lower", "upper"), found, strict=True)
-        return xr.Dataset({name: each.copy(data=values.reshape(each.shape)) for name, values in parts})
+        return rates.of_sweep(self, metric, start)
 
     def quantile(self, q: Numbers) -> xr.Dataset:
-        """Quantiles over seeds; NaN where a run has diverged. Needs `keep_runs=True`."""
+        """Quantiles over seeds; NaN where a run has diverged. Needs `keep_runs=True`.
+
+        Example:
+            >>> game, grid = jg.games.cournot(), {"step_size": [0.001, 0.01, 0.1]}
+            >>> options = {"seeds": 8, "steps": 100, "grid": grid, "keep_runs": True}
+            >>> result = jg.sweep(game, jg.stochastic_gradient, jax.random.key(0), **options)
+            >>> result.quantile([0.1, 0.9])["squared_distance"].dims
+            ('quantile', 'step_size', 'step')
+        """
         checks.require((np.asarray(q) >= 0) & (np.asarray(q) <= 1), "q", "between 0 and 1", q)
         return self.runs.map(storage.widened).quantile(q, "seed", skipna=False)
 
@@ -253,13 +281,27 @@ class Sweep:
         """For each run, the first recorded step (or observation) at which the metric is at most `error`, else inf.
 
         Needs `keep_runs=True`.
+
+        Example:
+            >>> game, grid = jg.games.cournot(), {"step_size": [0.001, 0.01, 0.1]}
+            >>> options = {"seeds": 8, "steps": 100, "grid": grid, "keep_runs": True}
+            >>> result = jg.sweep(game, jg.stochastic_gradient, jax.random.key(0), **options)
+            >>> result.time_to(100.0).dims
+            ('step_size', 'seed')
         """
         curves = self.curves(metric, self.runs)
         times = xr.where(curves <= error, curves[self.along].astype(float), np.inf)
         return times.min(self.along).transpose(*self.axes, "seed").rename(self.along)
 
     def to_dataframe(self) -> pd.DataFrame:
-        """A row for each cell and record. Each metric has a column and a `_stderr` one; array metrics have many."""
+        """A row for each cell and record. Each metric has a column and a `_stderr` one; array metrics have many.
+
+        Example:
+            >>> game, grid = jg.games.cournot(), {"step_size": [0.001, 0.01, 0.1]}
+            >>> result = jg.sweep(game, jg.stochastic_gradient, jax.random.key(0), seeds=8, steps=100, grid=grid)
+            >>> result.to_dataframe().shape
+            (303, 6)
+        """
         index = [*self.axes, self.along]
         frame = self.mean.drop_vars(list(self.mean.data_vars)).drop_dims(
             set(self.mean.dims) - {*index}, errors="ignore"
@@ -273,7 +315,13 @@ class Sweep:
         return frame.assign(diverged_runs=self.diverged).to_dataframe(dim_order=index).reset_index()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a netCDF-4 file, which `jg.load` reads. If that fails, an earlier file stays as it was."""
+        """Write a netCDF-4 file, which `jg.load` reads. If that fails, an earlier file stays as it was.
+
+        Example:
+            >>> game, grid = jg.games.cournot(), {"step_size": [0.001, 0.01, 0.1]}
+            >>> result = jg.sweep(game, jg.stochastic_gradient, jax.random.key(0), seeds=8, steps=100, grid=grid)
+            >>> result.save("result.nc")
+        """
         notes = {name: note.get() for name, note in self._notes.items()}
         runs = {} if self._runs is None else {"runs": self._runs}
         storage.write(path, {"mean": self.mean, "stderr": self.stderr, **runs, **notes}, self._blocks, self.info)
@@ -314,7 +362,7 @@ class Sweep:
 def load(path: str | os.PathLike[str]) -> Sweep:
     """Read what `Sweep.save` wrote.
 
-    Examples:
+    Example:
         >>> result = jg.sweep(jg.games.cournot(), jg.stochastic_gradient(0.01), jax.random.key(0), seeds=8, steps=100)
         >>> result.save("result.nc")
         >>> jg.load("result.nc") == result

@@ -36,6 +36,12 @@ class At(NamedTuple):
         step: the number of steps taken.
         reference: the reference point, or None.
         key: a key for the metric's own draws.
+
+    Example:
+        >>> game, method = jg.games.cournot(), jg.stochastic_gradient(0.01)
+        >>> metrics = {"total": lambda game, at: at.x.sum()}
+        >>> jg.solve(game, method, jax.random.key(0), steps=100, metrics=metrics).trace["total"][0].item()
+        0.0
     """
 
     x: JointAction

@@ -97,6 +97,12 @@ def solve(
         metrics: `{"name": f}` records the array `f(game, at)`; see `At`.
         state: `run.state` of an earlier run. With the same key, the result is that of one longer run.
         backend: how the loop is compiled, as in `sweep`.
+
+    Example:
+        >>> game, method = jg.games.cournot(), jg.stochastic_gradient(0.01)
+        >>> run = jg.solve(game, method, jax.random.key(0), steps=100, record=50, metrics={"x": lambda game, at: at.x})
+        >>> run.step.tolist(), run.trace["x"].shape
+        ([0, 50, 100], (3, 5))
     """
     check_backend(backend)
     checks.instance(game, "game", Game, "a jg.Game")

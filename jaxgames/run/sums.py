@@ -104,7 +104,7 @@ def cumulative(f: "Metric") -> "Metric":
 
     Other metrics may call it, as in `lambda game, at: total(game, at) / at.step` for a running mean.
 
-    Examples:
+    Example:
         >>> metrics = {"steps so far": jg.cumulative(lambda game, at: 1.0)}
         >>> game, method = jg.games.cournot(), jg.stochastic_gradient(0.01)
         >>> run = jg.solve(game, method, jax.random.key(0), steps=100, record=50, metrics=metrics)
@@ -132,7 +132,7 @@ def regret(game: PreparedGame, at: "At", *, samples: int = REGRET_SAMPLES) -> ja
         samples: where the expected loss cannot be computed exactly, the new draws that estimate it in each step. Both
             losses share them, and their errors average out over the steps. Set it with `functools.partial`.
 
-    Examples:
+    Example:
         >>> game, method = jg.games.cournot(), jg.stochastic_gradient(0.01)
         >>> result = jg.sweep(game, method, jax.random.key(0), seeds=8, steps=100, metrics={"regret": jg.regret})
         >>> result.mean["regret"].dims

@@ -27,7 +27,8 @@ def _folders(controller: str) -> Iterator[Path]:
         controllers, _, group = line.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):
             own = Path(group.lstrip("/"))
-            yield from (MOUNT / controllers / part for part in (own, *own.parents))
+            tree = MOUNT / controller if controllers else MOUNT
+            yield from (tree / part for part in (own, *own.parents))
 
 
 def free_bytes() -> float:

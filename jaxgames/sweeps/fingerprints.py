@@ -49,7 +49,7 @@ def _of_cell(cell: Cell, digests: _Digests, has_own_reference: bool) -> dict[str
     program = cell.run.program
     start, advance, measure, answer = program.captured_by_graph(digests.arrays(cell.captured))
     step_code = digests.of(program, lambda: (program.start, program.advance, program.answer))
-    metrics = [digests.of(program.measure, lambda: program.measure), *measure]
+    metrics = [digests.of(program.measure, program.describe_measure), *measure]
     if has_own_reference and cell.reference.made_by:
         metrics += digests.flat(cell.reference, tuple)
     return {

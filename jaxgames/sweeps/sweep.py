@@ -86,6 +86,12 @@ def sweep(
         checkpoint: a file that records progress. The same call goes on from it after a crash or Ctrl-C.
         backend: how the runs are compiled: "plain", "lanes", "unrolled", "fused", or "auto" to suit the program and the
             device. All give the same result up to rounding, and `info["backend"]` records the choice.
+
+    Example:
+        >>> game, grid = jg.games.cournot(), {"step_size": [0.001, 0.01, 0.1]}
+        >>> result = jg.sweep(game, jg.stochastic_gradient, jax.random.key(0), seeds=8, steps=100, grid=grid)
+        >>> result.best()
+        {'step_size': 0.01}
     """
     key, seeds = keys.as_key(key), clean_seeds(seeds)
     if is_traced(key, game, algorithm):

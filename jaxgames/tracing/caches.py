@@ -60,6 +60,10 @@ def cached(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
 
 
 def clear_caches() -> None:
-    """Free the traces, compiled programs and equilibria that jaxgames remembers. No result depends on them."""
+    """Free the traces, compiled programs and equilibria that jaxgames remembers. No result depends on them.
+
+    Example:
+        >>> jg.clear_caches()
+    """
     for cache in _caches:
         cache.clear()

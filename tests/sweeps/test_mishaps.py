@@ -130,8 +130,8 @@ VERSION_1 = {
     "memory/memory.limit_in_bytes": 2**30,
     "memory/memory.usage_in_bytes": 2**29,
     "memory/memory.stat": f"inactive_file 0\ntotal_inactive_file {2**28}\n",
-    "cpu,cpuacct/cpu.cfs_quota_us": 100000,
-    "cpu,cpuacct/cpu.cfs_period_us": 100000,
+    "cpu/cpu.cfs_quota_us": 100000,
+    "cpu/cpu.cfs_period_us": 100000,
 }
 
 
