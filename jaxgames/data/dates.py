@@ -6,8 +6,9 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from jaxgames.data.files import is_text
 from jaxgames.data.numbers import is_number, read_numbers
-from jaxgames.data.table import Table, is_text
+from jaxgames.data.table import Table
 
 _NUMERIC_DATE = re.compile(r"^(\d{1,2})([./-])\s?(\d{1,2})\2\s?(\d{4}|\d{2})(?!\d)")
 _SCIENTIFIC = re.compile(r"\d[.,]?(\d*)[eE]\+?(\d+)")
@@ -58,12 +59,13 @@ def _day_comes_first(table: Table, column: str, texts: list[str], dayfirst: bool
     return True
 
 
-def _from_text(table: Table, column: str, timezone: str, dayfirst: bool | None) -> pd.Series:
-    codes, distinct = pd.factorize(table.cells[column])
-    day, month = (1, 3) if _day_comes_first(table, column, list(distinct), dayfirst) else (3, 1)
+def parse_times(distinct: list[str], dayfirst: bool, timezone: str = "UTC") -> np.ndarray:
+    """The time of each text, or NaT."""
+    day, month = (1, 3) if dayfirst else (3, 1)
 
     def year_first(match: re.Match[str]) -> str:
-        return f"{match[4] if len(match[4]) == 4 else '20' + match[4]}-{int(match[month]):02}-{int(match[day]):02}"
+        century = "" if len(match[4]) == 4 else "20" if match[4] < "69" else "19"
+        return f"{century}{match[4]}-{int(match[month]):02}-{int(match[day]):02}"
 
     texts = pd.Series([_NUMERIC_DATE.sub(year_first, text) for text in distinct], dtype=object)
     times = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").dt.as_unit("us")
@@ -74,7 +76,13 @@ def _from_text(table: Table, column: str, timezone: str, dayfirst: bool | None) 
             times[other] = pd.to_datetime(texts[other], format="mixed", utc=True, errors="coerce").dt.as_unit("us")
     has_zone = texts.map(lambda text: bool(_ZONE.search(text)))
     local = times.dt.tz_localize(None).mask(has_zone, times.dt.tz_convert(timezone).dt.tz_localize(None))
-    return pd.Series(local.to_numpy()[codes], table.cells.index)
+    return local.to_numpy()
+
+
+def _from_text(table: Table, column: str, timezone: str, dayfirst: bool | None) -> pd.Series:
+    codes, distinct = pd.factorize(table.cells[column])
+    times = parse_times(list(distinct), _day_comes_first(table, column, list(distinct), dayfirst), timezone)
+    return pd.Series(times[codes], table.cells.index)
 
 
 def read_days(table: Table, column: str, timezone: str = "UTC", dayfirst: bool | None = None) -> pd.Series:

@@ -1,15 +1,17 @@
-"""Least squares from a log of past play to a location family."""
+"""From a log of past play to a location family."""
 
-from typing import Any
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxgames.data.regression import LEAST_STRENGTH, Unidentified, recorded, regress, without_gaps
+from jaxgames.data.table import DataWarning
 from jaxgames.problem import checks
 from jaxgames.problem.location import Empirical, LocationFamily
 from jaxgames.problem.players import entries, is_tuple
-
-# Below this, a combination of the standardised actions counts as never having moved.
-LEAST_VARIATION = 0.01
+from jaxgames.types import ByPlayer, Numbers
 
 
 class FittedFamily(LocationFamily):
@@ -17,82 +19,169 @@ class FittedFamily(LocationFamily):
 
     Attributes:
         stderr: the standard error of each entry of `effects`, in the same layout.
+
+    Example:
+        >>> import numpy as np
+        >>> actions, noise = np.random.default_rng(0).normal(size=(2, 400, 1, 1))
+        >>> family = jg.fit_location_family(actions, 3 * actions + noise)
+        >>> round(family.effects.item()), round(family.stderr.item(), 2)
+        (3, 0.05)
     """
 
-    stderr: Any
+    stderr: ByPlayer
 
 
-def _per_player(log: Any, name: str) -> list[np.ndarray]:
+class _Fit(NamedTuple):
+    """m entries of the data fitted to k entries of the actions: (m, k), (m, k), (rounds, m) and (rounds,)."""
+
+    effects: np.ndarray
+    stderr: np.ndarray
+    base: np.ndarray
+    used: np.ndarray
+    strength: float
+
+
+def _per_player(log: ByPlayer, name: str) -> list[np.ndarray]:
     """Each player's part of a log, with the rounds first."""
     if not is_tuple(log) and np.ndim(log) < 2:
         raise ValueError(
             f"{name} must have shape (rounds, players, ...), or be a tuple over players, got {np.shape(log)}"
         )
-    for part in entries(log):
-        checks.finite(checks.floats(part, name), name)
-    return [np.asarray(part, float) for part in (log if is_tuple(log) else np.moveaxis(np.asarray(log), 1, 0))]
+    parts = [np.asarray(checks.floats(part, name), float) for part in entries(log)]
+    return parts if is_tuple(log) else list(np.moveaxis(parts[0], 1, 0))
 
 
-def _regress(x: np.ndarray, z: np.ndarray, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Slopes of z (rounds, m) on x (rounds, k) with an intercept, and their standard errors; both (m, k)."""
-    rounds, k = x.shape
-    if rounds < k + 2:
-        raise ValueError(f"actions must hold at least {k + 2} rounds to fit {k} effects and their errors, got {rounds}")
-    deviation = x.std(0)
-    for fixed in np.flatnonzero(deviation <= 1e-6 * np.abs(x).max(0))[:1]:
-        raise ValueError(f"actions never varied enough to identify the effects: {names[fixed]} is constant")
-    left, singular, right = np.linalg.svd((x - x.mean(0)) / (deviation * rounds**0.5), full_matrices=False)
-    if singular[-1] < LEAST_VARIATION:
-        tied = [
-            name
-            for name, weight in zip(names, np.abs(right[-1]), strict=True)
-            if weight > 0.3 * np.abs(right[-1]).max()
-        ]
-        raise ValueError(f"actions never varied enough to identify the effects: {' and '.join(tied[:4])} move together")
-    inverse = right.T / singular / (deviation[:, None] * rounds**0.5)
-    slopes = inverse @ (left.T @ (z - z.mean(0)))
-    variance = ((z - z.mean(0) - (x - x.mean(0)) @ slopes) ** 2).sum(0) / (rounds - k - 1)
-    return slopes.T, np.sqrt(np.outer(variance, (inverse**2).sum(1)))
+def _by_round(part: np.ndarray) -> np.ndarray:
+    return part.reshape(len(part), int(np.prod(part.shape[1:])))
+
+
+def _check_finite(x: np.ndarray, z: np.ndarray) -> None:
+    """NaN marks a gap only where a player's action and observation are both NaN."""
+    gaps = np.isnan(x) & np.isnan(z) if x.shape == z.shape else np.isnan(np.hstack([x, z])).all(1)[:, None]
+    for values, name in ((x, "actions"), (z, "observations")):
+        checks.require(
+            np.isfinite(values) | gaps, name, "finite, or NaN in both the action and its observation", values
+        )
+
+
+def _instruments(instruments: Numbers, rounds: int) -> np.ndarray:
+    """(rounds, instruments, entries of an action). Instruments without that last axis have one of length 1."""
+    parts = [np.asarray(checks.floats(part, "instruments"), float) for part in entries(instruments)]
+    if any(part.shape[:1] != (rounds,) for part in parts):
+        raise ValueError(
+            f"instruments must have the {rounds} rounds on their first axis, got {checks.shapes(instruments)}"
+        )
+    values = np.hstack([_by_round(part) for part in parts])
+    checks.require(~np.isinf(values), "instruments", "finite, or NaN for a gap", values)
+    last = {part.shape[-1] if part.ndim > (1 if is_tuple(instruments) else 2) else 1 for part in parts}
+    return values.reshape(rounds, -1, last.pop() if len(last) == 1 else 1)
+
+
+def _fit(x: np.ndarray, z: np.ndarray, instruments: np.ndarray | None, names: Sequence[str]) -> _Fit:
+    """An entry that is never recorded has no effect, and its data is zero."""
+    inputs, outputs = recorded(x), recorded(z)
+    effects, stderr, base = (
+        np.zeros((len(outputs), len(inputs))),
+        np.zeros((len(outputs), len(inputs))),
+        np.zeros(z.shape),
+    )
+    if not inputs.any():
+        return _Fit(effects, stderr, base, np.zeros(len(x), bool), np.nan)
+    used, instruments = without_gaps(x[:, inputs], instruments)
+    names = [name for name, kept in zip(names, inputs, strict=True) if kept]
+    try:
+        fit = regress(x[used][:, inputs], z[used][:, outputs], instruments, names, "actions", "rounds")
+    except Unidentified as error:
+        raise ValueError(f"the log cannot identify the effects: {error}") from None
+    effects[np.ix_(outputs, inputs)] = fit.coefficients[:, 1:]
+    stderr[np.ix_(outputs, inputs)] = fit.noise.stderr()[:, 1:]
+    base[:, outputs] = fit.coefficients[:, 0]
+    base[np.ix_(used, outputs)] += fit.residuals
+    return _Fit(effects, stderr, base, used, fit.strength)
+
+
+def _bases(fits: list[_Fit]) -> list[np.ndarray]:
+    """The rounds that any fit used. In its own gaps a fit repeats its residuals, so that their spread is kept."""
+    kept, bases = np.any([fit.used for fit in fits], 0), []
+    for fit in fits:
+        base, gaps = fit.base.copy(), kept & ~fit.used
+        if gaps.any() and fit.used.any():
+            repeated = np.resize(base[fit.used], base[gaps].shape)
+            base[gaps] += repeated - repeated.mean(0)
+        bases.append(base[kept])
+    return bases
 
 
 def fit_location_family(
-    actions: Any, observations: Any, *, structure: str = "dense", names: Any = None
+    actions: ByPlayer,
+    observations: ByPlayer,
+    *,
+    structure: str = "dense",
+    instruments: Numbers = None,
+    names: Sequence[str] | None = None,
 ) -> FittedFamily:
-    """Fit z_i = ζ_i + Σ_j effects[i][j] x_j to a log, by least squares.
+    """Fit z_i = ζ_i + Σ_j effects[i][j] x_j to a log whose rounds are in the order of time.
 
-    The standard errors assume noise that is independent across rounds, of constant variance, and not anticipated by
-    the actions: prices that were raised because demand was known to be high give biased effects.
+    The standard errors allow for noise that carries over from round to round and changes in size. Without instruments
+    the fit is by least squares, and assumes that the actions did not answer the noise: prices that were raised because
+    demand was known to be high give biased effects.
 
     Args:
         actions: (rounds, players, d), or a tuple with (rounds, d_i) for each player.
-        observations: (rounds, players, m), or such a tuple.
+        observations: (rounds, players, m), or such a tuple. NaN in both an action and its observation marks a gap.
         structure: "dense", or "diagonal" where each entry of the data answers only the same entry of the actions.
+            A gap then costs only that entry its round.
+        instruments: (rounds, q) values that move the actions and are unrelated to the noise, at least one for each
+            action in a fit. With (rounds, q, d), a diagonal fit gives each entry its own. The fit is then by two-stage
+            least squares, and weak instruments give a `DataWarning`.
         names: what to call each entry of the joint action in an error.
+
+    Example:
+        >>> import numpy as np
+        >>> wage, shock = np.random.default_rng(0).normal(size=(2, 2000, 1))
+        >>> price = 6 + wage + 0.5 * shock  # The seller sees the shock to demand, and answers it.
+        >>> demand = 100 - 10 * price + 5 * shock
+        >>> round(jg.fit_location_family(price, demand).effects.item())
+        -8
+        >>> round(jg.fit_location_family(price, demand, instruments=wage).effects.item())
+        -10
     """
     checks.one_of(structure, "structure", ("dense", "diagonal"))
     played, seen = _per_player(actions, "actions"), _per_player(observations, "observations")
     if len(played) != len(seen) or len({np.shape(part)[:1] for part in played + seen}) > 1:
         got = f"{checks.shapes(tuple(played))} and {checks.shapes(tuple(seen))} by player"
         raise ValueError(f"actions and observations must have the same rounds and players, got {got}")
-    xs, zs = ([part.reshape(len(part), int(np.prod(part.shape[1:]))) for part in parts] for parts in (played, seen))
+    xs, zs = list(map(_by_round, played)), list(map(_by_round, seen))
+    if structure == "diagonal" and len(sizes := {part.shape[1] for part in xs + zs}) > 1:
+        raise ValueError(f"structure='diagonal' needs actions and observations of one size, got sizes {sorted(sizes)}")
+    for x, z in zip(xs, zs, strict=True):
+        _check_finite(x, z)
+    if all(np.isnan(x).all() for x in xs):
+        raise ValueError("actions must be finite in some rounds, got none")
     names = list(names or (f"entry {k} of player {j}" for j, x in enumerate(xs) for k in range(x.shape[1])))
-    joint, players = np.hstack(xs), range(len(xs))
+    given = None if instruments is None else _instruments(instruments, len(xs[0]))
     if structure == "dense":
+        fits = [_fit(np.hstack(xs), np.hstack(zs), None if given is None else _by_round(given), names)]
         columns, rows = (np.cumsum([part.shape[1] for part in parts])[:-1] for parts in (xs, zs))
-        effects, stderr = (
-            [np.hsplit(block, columns) for block in np.vsplit(m, rows)] for m in _regress(joint, np.hstack(zs), names)
-        )
-        shifts = [joint @ np.hstack(effects[i]).T for i in players]
+        effects, stderr = ([np.hsplit(block, columns) for block in np.vsplit(m, rows)] for m in fits[0][:2])
+        base = np.hsplit(_bases(fits)[0], rows)
     else:
-        if len(sizes := {part.shape[1] for part in xs + zs}) > 1:
-            raise ValueError(
-                f"structure='diagonal' needs actions and observations of one size, got sizes {sorted(sizes)}"
-            )
-        x, z = np.stack(xs, 1), np.stack(zs, 1)
-        fits = [_regress(x[..., k], z[..., k], names[k :: x.shape[2]]) for k in range(x.shape[2])]
-        effects, stderr = (list(np.stack(parts, -1)) for parts in zip(*fits, strict=True))
-        shifts = [np.einsum("jd,tjd->td", effects[i], x) for i in players]
-    base = [part - shift.reshape(part.shape) for part, shift in zip(seen, shifts, strict=True)]
+        x, z, size = np.stack(xs, 1), np.stack(zs, 1), xs[0].shape[1]
+        own = [
+            given if given is None else given[..., k] if given.shape[2] == size else _by_round(given)
+            for k in range(size)
+        ]
+        fits = [_fit(x[..., k], z[..., k], own[k], names[k::size]) for k in range(size)]
+        effects, stderr = (list(np.stack([fit[part] for fit in fits], -1)) for part in (0, 1))
+        base = list(np.stack(_bases(fits), -1).swapaxes(0, 1))
+    if weak := [fit.strength for fit in fits if fit.strength < LEAST_STRENGTH]:
+        warnings.warn(
+            f"the instruments are weak (first-stage F of {min(weak):.2g}, below {LEAST_STRENGTH}), so the effects may "
+            "be further off than their standard errors say; use instruments that move the actions more",
+            DataWarning,
+            stacklevel=2,
+        )
+    base = [rows.reshape(len(rows), *part.shape[1:]) for rows, part in zip(base, seen, strict=True)]
     if is_tuple(actions) or is_tuple(observations):
         return FittedFamily(Empirical(tuple(base)), tuple(map(tuple, effects)), tuple(map(tuple, stderr)))
     return FittedFamily(Empirical(np.stack(base)), np.array(effects), np.array(stderr))

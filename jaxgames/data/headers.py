@@ -1,51 +1,150 @@
 """Find the header row of a table, and the wanted columns in it."""
 
+import dataclasses
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeAlias
 
 from jaxgames.problem import checks
 
-# For each column, the headers that it may go by.
-Columns = Mapping[str, Sequence[str]]
+# A role is what a column is used for, such as "price". For each role, the headers that it goes by.
+Layout: TypeAlias = Mapping[str, Sequence[str]]
+# The user's own choice of a column, or of several, for some roles.
+NamedColumns: TypeAlias = Mapping[str, str | Sequence[str]]
+
+_UNIT = re.compile(r"[(\[].*[)\]]\s*$")
+_MOST_LISTED = 100
 
 
-def simplify(header: Any) -> str:
+def simplify(header: object) -> str:
     """A header without its case, spacing and punctuation."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", str(header)).casefold())
 
 
-def _match(headers: Sequence[Any], columns: Columns) -> dict[str, list[int]]:
-    """The positions of each column, under the first of its names that is present."""
-    simple = list(map(simplify, headers))
-    found = {
-        name: next((alias for alias in map(simplify, aliases) if alias in simple), None)
-        for name, aliases in columns.items()
-    }
-    return {name: [k for k, header in enumerate(simple) if header == alias] for name, alias in found.items() if alias}
+def listed(names: Sequence[object], most: int = 6, last: str = "and") -> str:
+    """Names for a message, as in 'a', 'b' and 'c'."""
+    shown = [repr(name) for name in names[:most]] + [f"{len(names) - most:,} more"] * (len(names) > most)
+    return f"{', '.join(shown[:-1])} {last} {shown[-1]}" if len(shown) > 1 else "".join(shown) or "none"
 
 
-def find_header(
-    source: str, candidates: list[tuple[Any, list[Any]]], layouts: Sequence[Columns], optional: Columns, others: bool
-) -> tuple[Any, list[Any], dict[str, int]]:
-    """The first candidate row that has all columns of a layout: its tag, its headers and the columns' positions."""
-    for tag, headers in candidates:
-        for layout in layouts:
-            if len(_match(headers, layout)) == len(layout):
-                found = _match(headers, {**layout, **optional})
-                taken = {k for positions in found.values() for k in positions}
-                for k, header in enumerate(headers if others else ()):
-                    if k not in taken and simplify(header) and not simplify(header).startswith("unnamed"):
-                        found.setdefault(str(header).strip(), []).append(k)
-                if twice := [name for name, positions in found.items() if len(positions) > 1]:
-                    raise ValueError(f"{source} must have one column for {twice[0]}, got {len(found[twice[0]])}")
-                return tag, headers, {name: positions[0] for name, positions in found.items()}
-    pairs = [(headers, layout) for _, headers in candidates or [(None, [])] for layout in layouts]
-    headers, layout = max(pairs, key=lambda pair: (len(_match(*pair)), len(pair[0])))
-    wanted = " or ".join(str(list(each)) for each in layouts)
-    absent = [repr(name) for name in layout if name not in _match(headers, layout)]
-    raise ValueError(
-        f"{source} has no column {' or '.join(absent)}: it must have {wanted}, "
-        f"got {checks.describe(headers) if len(headers) > 30 else headers}"
-    )
+def positions_of(name: str, headers: Sequence[str]) -> list[int]:
+    """Where a column that the user named is: as spelled, or else apart from case, spacing and punctuation."""
+    exact = [k for k, header in enumerate(headers) if header == name.strip()]
+    simple = simplify(name)
+    return exact or [k for k, header in enumerate(headers) if simple and simplify(header) == simple]
+
+
+def columns_option(*roles: str) -> str:
+    return "columns={" + ", ".join(f"{role!r}: NAME" for role in roles) + "}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+    """What a reader looks for in a table.
+
+    Attributes:
+        layouts: the table must have all roles of one of these. The first that it has is used.
+        optional: roles that it may have besides.
+        named: the user's choices, which replace the usual headers of a role.
+        several: the roles for which the user may name more than one column.
+        by_header: the roles whose columns keep their headers as their names, even if there is only one.
+        others: whether to read all other columns too, under the role "others". It includes those of `by_header`.
+        remedy: tells how to name the column of each role that it is given.
+    """
+
+    layouts: Sequence[Layout]
+    optional: Layout = dataclasses.field(default_factory=dict)
+    named: NamedColumns = dataclasses.field(default_factory=dict)
+    several: Collection[str] = ()
+    by_header: Collection[str] = ()
+    others: bool = False
+    remedy: Callable[..., str] = columns_option
+
+    def __post_init__(self) -> None:
+        checks.instance(self.named, "columns", Mapping, "a dict from roles to column names")
+        roles = dict.fromkeys(role for layout in (*self.layouts, self.optional) for role in layout)
+        for role in self.named:
+            checks.one_of(role, "each key of columns", roles)
+            names = self.names(role)
+            expected = "a column's name" + " or a list of them" * (role in self.several)
+            checks.require(len(names) == 1 or (bool(names) and role in self.several), role, expected, names)
+
+    def names(self, role: str) -> list[str]:
+        names = self.named.get(role, ())
+        return [
+            str(name) for name in (names if isinstance(names, Collection) and not isinstance(names, str) else [names])
+        ]
+
+    def _named(self, role: str, headers: Sequence[str]) -> list[tuple[str, list[int]]]:
+        """Each name given for a role, and where it is. A comma parts names, unless it belongs to a header."""
+        names = []
+        for name in self.names(role):
+            parts = [part.strip() for part in name.split(",") if part.strip()]
+            names += parts if role in self.several and parts and not positions_of(name, headers) else [name]
+        return [(name, positions_of(name, headers)) for name in names]
+
+    def _fitting(self, layout: Layout, headers: Sequence[str]) -> dict[str, list[tuple[str, list[int]]]]:
+        """For each role, the name of each column that it needs, and all positions that fit that name."""
+        found = {role: self._named(role, headers) for role in self.named}
+        taken = {k for columns in found.values() for _, positions in columns for k in positions}
+        free = {k: header for k, header in enumerate(headers) if k not in taken}
+        plain, unitless = (
+            {k: simplify(h) for k, h in free.items()},
+            {k: simplify(_UNIT.sub("", h)) for k, h in free.items()},
+        )
+        for role, aliases in {**layout, **self.optional}.items():
+            usual = set(map(simplify, aliases))
+            positions = [k for k in free if plain[k] in usual] or [k for k in free if unitless[k] in usual]
+            if role not in found and (positions or role in layout):
+                found[role] = [(role, positions)]
+        return found
+
+    def _possible_layouts(self) -> list[Layout]:
+        possible = [layout for layout in self.layouts if self.named.keys() <= {*layout, *self.optional}]
+        checks.require(bool(possible), "columns", "for one kind of table", list(self.named))
+        return possible
+
+    def find(self, source: str, headers: Sequence[str]) -> dict[str, list[int]] | None:
+        """The positions of each role's columns, or None if this row is not the header."""
+        for layout in self._possible_layouts():
+            found = self._fitting(layout, headers)
+            if all(positions for columns in found.values() for _, positions in columns):
+                return self._one_each(source, headers, found)
+        return None
+
+    def _one_each(
+        self, source: str, headers: Sequence[str], found: dict[str, list[tuple[str, list[int]]]]
+    ) -> dict[str, list[int]]:
+        for role, columns in found.items():
+            for rivals in ([headers[k] for k in positions] for _, positions in columns if len(positions) > 1):
+                remedy = "rename one" if len(set(rivals)) == 1 else f"choose one with {self.remedy(role)}"
+                raise ValueError(
+                    f"{source} must have one column for {role}, got {len(rivals)}: {listed(rivals)}; {remedy}"
+                )
+        return {role: [positions[0] for _, positions in columns] for role, columns in found.items()}
+
+    def not_found(self, source: str, rows: Sequence[Sequence[str]]) -> ValueError:
+        """The error for a table in which none of these rows is the header. It speaks of the row that comes closest."""
+
+        def closeness(pair: tuple[Layout, Sequence[str]]) -> tuple[int, int]:
+            found = sum(bool(positions) for columns in self._fitting(*pair).values() for _, positions in columns)
+            return found, sum(cell[:1].isalpha() for cell in pair[1])
+
+        layout, headers = max(
+            ((layout, row) for row in rows or [[]] for layout in self._possible_layouts()), key=closeness
+        )
+        absent = [
+            (role, name)
+            for role, columns in self._fitting(layout, headers).items()
+            for name, positions in columns
+            if not positions
+        ]
+        return ValueError(
+            f"{source} has no column {listed([name for _, name in absent], last='or')}. "
+            f"Its columns are {columns_in(headers)}. Say which to use with {self.remedy(*dict(absent))}"
+        )
+
+
+def columns_in(headers: Sequence[str]) -> str:
+    return listed([header[:60] for header in headers if header], _MOST_LISTED)

@@ -3,12 +3,13 @@
 import dataclasses
 import difflib
 import re
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxgames.data.dates import read_days
+from jaxgames.data.files import Source
+from jaxgames.data.headers import NamedColumns, Wanted
 from jaxgames.data.names import read_names
 from jaxgames.data.numbers import read_numbers
 from jaxgames.data.table import Table, read_table
@@ -22,7 +23,14 @@ MOST_COUNTS = 10**8
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rides:
-    """`counts` is (companies, days, locations): the rides of each day at the nominal `price`."""
+    """`counts` is (companies, days, locations): the rides of each day at the nominal `price`.
+
+    Example:
+        >>> import numpy as np
+        >>> rides = jg.data.Rides(np.array([[[314.0]], [[402.0]]]), ("Lyft", "Uber"), ("2018-11-26",), ("Fenway",), 10)
+        >>> jg.games.rideshare(rides).params["locations"]
+        ('Fenway',)
+    """
 
     counts: np.ndarray
     companies: tuple[str, ...]
@@ -44,13 +52,15 @@ def _complete_days(table: Table, present: np.ndarray, days: pd.Index, lacking: s
 
 
 def read_rides(
-    source: Any,
+    source: Source,
     *,
+    columns: NamedColumns | None = None,
     price: float = 10,
     band: float = 5,
     timezone: str = "UTC",
     dayfirst: bool | None = None,
     decimal: str | None = None,
+    sheet: str | None = None,
 ) -> Rides:
     """Read a path or DataFrame of daily counts or of raw quotes. Whatever is left out gives a `DataWarning`.
 
@@ -59,13 +69,24 @@ def read_rides(
     `price + band`. Companies, days and locations come out sorted.
 
     Args:
+        columns: the name of the column for any of the roles date, company, location, price, rides, time_stamp and id.
         timezone: where days begin, for time stamps.
         dayfirst: whether 01/02/2024 is in February; needed only when no date in the table settles it.
         decimal: "." or ","; needed only when no number in the table settles it.
+        sheet: the sheet of a workbook; needed only when several have such a table.
+
+    Example:
+        >>> import pandas as pd
+        >>> table = pd.DataFrame(
+        ...     {"date": "2018-11-26", "company": ["Uber", "Lyft"], "stop": "Fenway", "price": 10, "trips": [402, 314]}
+        ... )
+        >>> rides = jg.data.read_rides(table, columns={"location": "stop", "rides": "trips"})
+        >>> rides.companies, rides.counts.ravel().tolist()
+        (('Lyft', 'Uber'), [314.0, 402.0])
     """
     price, band = float(checks.scalar(price, "price")), float(checks.scalar(band, "band"))
     checks.positive(band, "band")
-    table = read_table(source, [_COUNTS, _QUOTES], optional={"id": ("id",)})
+    table = read_table(source, Wanted([_COUNTS, _QUOTES], {"id": ("id",)}, columns or {}), sheet)
     counted = "rides" in table.cells
     table.drop_incomplete(list(_COUNTS if counted else _QUOTES), names=["company", "location"])
     if not counted and "id" in table.cells:

@@ -1,7 +1,7 @@
 """Universities post admission rules, and applicants shift their features in answer to all of them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,11 @@ import numpy as np
 import jaxgames as jg
 from jaxgames import checks
 from jaxgames.types import JointAction, Numbers, Params, Player
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from pandas import DataFrame
 
 
 def _loss(params: Params, i: Player, x: jax.Array, z: jax.Array) -> jax.Array:
@@ -35,20 +40,23 @@ def _generated(applicants: int, features: int) -> tuple[np.ndarray, np.ndarray, 
     return values, labels.astype(float), tuple(f"feature {k}" for k in range(features))
 
 
-def _positions(manipulable: Sequence[JointAction] | None, names: tuple[str, ...]) -> list[int]:
+def _positions(manipulable: Sequence[int | str] | None, names: tuple[str, ...]) -> list[int]:
     if manipulable is None:
         return list(range(len(names)))
     checks.instance(
         manipulable, "manipulable", (list, tuple, range, np.ndarray), "a list of feature names or positions"
     )
+    positions = []
     for feature in manipulable:
-        known = feature in names if isinstance(feature, str) else feature in range(len(names))
-        checks.require(known, "each of manipulable", f"a position below {len(names)} or one of {names}", feature)
-    return [names.index(feature) if isinstance(feature, str) else int(feature) for feature in manipulable]
+        # The name of a column of categories stands for all of its features.
+        found = [k for k, name in enumerate(names) if feature in (k, name) or name.startswith(f"{feature}=")]
+        checks.require(bool(found), "each of manipulable", f"a position below {len(names)} or one of {names}", feature)
+        positions += found
+    return positions
 
 
 def admissions(
-    data: Any = None,
+    data: "str | PathLike[str] | DataFrame | jg.data.Applicants | None" = None,
     *,
     universities: int = 2,
     strength: Numbers = 0.5,
@@ -57,6 +65,8 @@ def admissions(
     only_failing: bool = False,
     regularization: float = 0.05,
     label: str = "label",
+    success: str | float | None = None,
+    threshold: float | None = None,
     applicants: int = 2000,
     features: int = 5,
 ) -> jg.Game:
@@ -66,21 +76,34 @@ def admissions(
     and then the label. The manipulable features that university i sees have moved by −Σ_j ε_ij x_j.
 
     Args:
-        data: None to generate `applicants` with `features`; else a table's path or DataFrame, whose column `label` is 1
-            for a failure, or a `jg.data.Applicants`.
+        data: None to generate `applicants` with `features`; else a table's path or DataFrame, or the
+            `jg.data.Applicants` that `jg.data.read_applicants` makes of one, with more options.
         strength: ε_ii, or the whole matrix ε.
         rival_strength: ε_ij for j ≠ i, unless `strength` is a matrix.
         manipulable: the names or positions (from 0) of the features that can move; by default all.
         only_failing: whether only applicants with label 1 move. If all do, the constant undoes the common shift, and
             the Nash equilibrium is the stable point; otherwise a university gains by anticipating them.
         regularization: λ in (λ/2)‖weights‖².
+        label: the table's column of outcomes. Without `success` or `threshold`, 1, yes or true in it is a failure.
+        success: which of the label's two values is a success; with `threshold`, "above" (the default) or "below".
+        threshold: divides a label of numbers.
+
+    Example:
+        >>> import pandas as pd
+        >>> table = pd.DataFrame({"grade": [3.9, 2.1, 3.2], "field": ["art", "law", "art"], "chance": [0.9, 0.4, 0.7]})
+        >>> game = jg.games.admissions(table, label="chance", threshold=0.5, manipulable=["grade"])
+        >>> game.params["features"], game.x0.shape
+        (('grade', 'field=law'), (2, 3))
     """
     count = checks.count(universities, "universities")
+    if (success is not None or threshold is not None) and (data is None or isinstance(data, jg.data.Applicants)):
+        raise ValueError("success and threshold say how to read a table, so data must be a path or a DataFrame")
     if data is None:
         values, labels, names = _generated(checks.count(applicants, "applicants"), checks.count(features, "features"))
     else:
-        table = data if isinstance(data, jg.data.Applicants) else jg.data.read_applicants(data, label)
-        values, labels, names = table.features, table.labels, table.names
+        if not isinstance(data, jg.data.Applicants):
+            data = jg.data.read_applicants(data, label, success=success, threshold=threshold)
+        values, labels, names = data.features, data.labels, data.names
     strength, regularization = checks.floats(strength, "strength"), checks.scalar(regularization, "regularization")
     checks.positive(regularization, "regularization", or_zero=True)
     if strength.ndim == 0:
@@ -97,7 +120,13 @@ def admissions(
 
 
 def accuracy(game: jg.Game, x: JointAction) -> jax.Array:
-    """The share of applicants that each university of an `admissions` game classifies rightly, once they have moved."""
+    """The share of applicants that each university of an `admissions` game classifies rightly, once they have moved.
+
+    Example:
+        >>> game = jg.games.admissions(applicants=200, features=1, strength=0, rival_strength=0)
+        >>> bool((jg.games.accuracy(game, [[-1.5, 0.0], [-1.5, 0.0]]) > 0.7).all())
+        True
+    """
     x = jnp.asarray(game.as_action(x.x if isinstance(x, jg.Equilibrium) else x, "x"))
     rows = jnp.stack([_moved(game.params, i, x, game.params["rows"]) for i in range(game.players)])
     scores = jnp.einsum("ind,id->in", rows[..., :-1], x[:, :-1], precision="highest") + x[:, -1:]

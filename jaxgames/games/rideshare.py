@@ -109,6 +109,11 @@ def rideshare(
         limit: the largest surcharge or discount.
         whole_fare: whether the loss counts z_iᵀ(price + x_i) and not only the surcharge.
         shared: whether all companies draw the same day.
+
+    Example:
+        >>> game = jg.games.rideshare(own_elasticity=-2.0)
+        >>> game.params["companies"], game.x0.shape
+        (('Lyft', 'Uber'), (2, 11))
     """
     price, limit = checks.scalar(price, "price"), checks.scalar(limit, "limit")
     checks.positive(price, "price")
@@ -131,7 +136,13 @@ def rideshare(
 
 
 def revenue_change(game: jg.Game, x: JointAction) -> Numbers:
-    """(price + x)·E[z] − price·μ: the change in a `rideshare` game's daily revenue, by company and location."""
+    """(price + x)·E[z] − price·μ: the change in a `rideshare` game's daily revenue, by company and location.
+
+    Example:
+        >>> game = jg.games.rideshare([[[100.0]]])  # One company, day and location.
+        >>> jg.games.revenue_change(game, [[-1.0]]).round().tolist()
+        [[35.0]]
+    """
     if not isinstance(getattr(game, "params", None), dict) or "mean_demand" not in game.params:
         raise TypeError(f"game must come from jg.games.rideshare, got {checks.describe(game)}")
     x = game.as_action(x.x if isinstance(x, jg.Equilibrium) else x, "x")
