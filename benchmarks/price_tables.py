@@ -62,7 +62,7 @@ def coverage(logs, **case):
     return np.mean(prices), np.mean(slopes)
 
 
-def print_coverage(logs="1000"):
+def print_coverage(logs="500"):
     lengths = 20, 50, 100, 200
     print(f"Coverage of prices (and slopes) over {logs} logs, with {lengths} periods")
     for name, case in CASES.items():

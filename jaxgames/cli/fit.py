@@ -47,7 +47,7 @@ def _cost_of_each(costs: list[tuple[str, float]], companies: tuple[str, ...]) ->
     from jaxgames.data.headers import listed, positions_of
 
     values = np.array([value for _, value in costs])
-    jg.checks.positive(values, "--cost", or_zero=True)
+    jg.checks.finite(values, "--cost")
     if not any(name for name, _ in costs):
         if len(costs) in (1, len(companies)):
             return values
@@ -97,12 +97,13 @@ def _report(table: "pd.DataFrame", instruments: list[str]) -> None:
 
 def _no_prices(table: "pd.DataFrame") -> ValueError:
     """The error for a log that gives no price at all, with the first few reasons."""
-    reasons = []
+    from jaxgames.data.headers import listed
+
+    places = dict[str, dict[str, None]]()
     for row in table.itertuples():
-        where = f"at {row.location}, " * (row.location != "all")
         cost = f" for {row.company} at a cost of {row.cost:g}: its fitted demand there is below zero"
-        reasons.append(where + row.note + cost * row.note.endswith("profitable"))
-    reasons = list(dict.fromkeys(reasons))
+        places.setdefault(row.note + cost * row.note.endswith("profitable"), {})[row.location] = None
+    reasons = [f"at {listed(list(at), 3)}, " * (list(at) != ["all"]) + reason for reason, at in places.items()]
     more = [f"and {len(reasons) - 5:,} more"] * (len(reasons) > 5)
     return ValueError("\n  ".join(["the log gives no equilibrium prices:", *reasons[:5], *more]))
 

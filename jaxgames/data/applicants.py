@@ -53,22 +53,22 @@ def _outcomes(texts: Sequence[str]) -> list[str]:
     return [_SPELLINGS.get(t, t) if np.isnan(n) else f"{n:.15g}" for t, n in zip(texts, numbers, strict=True)]
 
 
-def _failures_by_value(table: Table, success: Outcome | None) -> np.ndarray:
-    codes, names = read_names(table.cells["label"])
+def _failures_by_value(table: Table, label: str, success: Outcome | None) -> np.ndarray:
+    codes, names = read_names(table.cells[label])
     outcomes = pd.Series(np.array(_outcomes(names), object)[codes], table.cells.index)
-    counts, header = outcomes.value_counts(), table.headers["label"]
+    counts = outcomes.value_counts()
     if len(counts) > 2:
         common = [names[codes[(outcomes == outcome).argmax()]] for outcome in counts.index[:2]]
         table.refuse(
-            "label",
+            label,
             ~outcomes.isin(counts.index[:2]),
-            f"is a third value in {header!r}, beside {listed(common)}; correct it, or divide a number with threshold=",
+            f"is a third value, beside {listed(common)}; correct it, or divide a number with threshold=",
         )
     if success is None and not set(counts.index) <= {"0", "1"}:
-        raise ValueError(f"{table.source}: {header!r} has the values {listed(names)}; set success= to one of them")
+        raise ValueError(f"{table.source}: {label!r} has the values {listed(names)}; set success= to one of them")
     good = "0" if success is None else _outcomes([str(success)])[0]
     if success is not None and good not in counts:
-        raise ValueError(f"success must be a value of {header!r}, {listed(names, last='or')}, got {success!r}")
+        raise ValueError(f"success must be a value of {label!r}, {listed(names, last='or')}, got {success!r}")
     return (outcomes != good).to_numpy()
 
 
@@ -85,7 +85,8 @@ def _choose_features(table: Table) -> dict[str, bool]:
     categories = table.roles.get("categories", [])
     named = [*table.roles.get("features", []), *categories]
     chosen, ignored = {}, dict[str, list[str]]()
-    for column in table.roles.get("others", dict.fromkeys(named)):
+    others = [column for column in table.roles["others"] if column not in table.roles["label"]]
+    for column in dict.fromkeys(named if "features" in table.roles else [*others, *named]):
         numeric = column not in categories and is_numeric(table, column)
         if column not in named and (reason := why_ignored(table, column, numeric)):
             ignored.setdefault(reason, []).append(column)
@@ -138,23 +139,29 @@ def read_applicants(
     lists = {role: names for role, names in (("features", features), ("categories", categories)) if names}
     named = {"label": label, **lists, **(columns or {})}
     optional = {"features": (), "categories": ()}
-    wanted = Wanted([{"label": ()}], optional, named, optional, optional, "features" not in named, _options)
+    # The first column is always read, since that is where a row of totals says what it is.
+    others = 1 if "features" in named else None
+    wanted = Wanted([{"label": ()}], optional, named, optional, named.keys(), others, _options)
     table = read_table(source, wanted, sheet)
-    chosen = _choose_features(table)
-    if table.headers["label"] in chosen:
-        raise ValueError(f"the label {table.headers['label']!r} cannot also be a feature; leave it out of features=")
+    (label,) = table.roles["label"]
+    table.drop_summaries(next(iter(table.roles["others"]), label), only_last=True)
+    # A row without a label may be a footnote, which says nothing of what a column holds.
+    labelled = table.cells[~is_blank(table.cells[label])]
+    chosen = _choose_features(dataclasses.replace(table, cells=labelled))
+    if label in chosen:
+        raise ValueError(f"the label {label!r} cannot also be a feature; leave it out of features=")
     numeric = [column for column in chosen if chosen[column]]
     # Of two labels such as + and -, or fraud and none, neither marks a missing value.
-    written = as_text(table.cells["label"][~is_blank(table.cells["label"])])
+    written = as_text(labelled[label])
     has_two = success is not None and threshold is None and written.nunique() == 2
-    table.drop_incomplete(["label", *numeric], names=["label"] * has_two)
-    numbers = read_numbers(table, numeric + ["label"] * (threshold is not None), decimal)
+    table.drop_incomplete([label, *numeric], names=[label] * has_two)
+    numbers = read_numbers(table, numeric + [label] * (threshold is not None), decimal)
     if threshold is None:
-        failures = _failures_by_value(table, success)
+        failures = _failures_by_value(table, label, success)
     else:
-        failures = _failures_by_threshold(numbers["label"], threshold, success)
+        failures = _failures_by_threshold(numbers[label], threshold, success)
     if failures.all() or not failures.any():
-        raise ValueError(f"{table.source}: {table.headers['label']!r} must have successes and failures, got one value")
+        raise ValueError(f"{table.source}: {label!r} must have successes and failures in the complete rows, got one")
 
     values, constant = dict[str, np.ndarray](), []
     for column in chosen:
@@ -168,7 +175,7 @@ def read_applicants(
     if constant:
         table.say(f"ignored the columns {constant}, which have one value")
     if not values:
-        raise ValueError(f"{table.source} must have a column of features besides {table.headers['label']!r}, got none")
+        raise ValueError(f"{table.source} must have a column of features besides {label!r}, got none")
     kept = np.ones(len(failures), bool)
     if most_negatives is not None:
         kept = failures | (np.cumsum(~failures) <= checks.count(most_negatives, "most_negatives"))

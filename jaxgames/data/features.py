@@ -8,7 +8,7 @@ import pandas as pd
 from jaxgames.data.files import as_text, is_text
 from jaxgames.data.headers import simplify
 from jaxgames.data.names import read_numbered_names
-from jaxgames.data.numbers import is_number
+from jaxgames.data.numbers import is_number, under_each_mark
 from jaxgames.data.table import Table
 
 # Unless it is asked for, a column with more values than this is free text.
@@ -22,22 +22,26 @@ def _is_identifier(header: str, values: pd.Series) -> bool:
     last = words[-1].casefold()
     if last in ("id", "uuid") or simplify(header) in ("id", "uuid"):
         return True
-    texts = as_text(values)
-    if not texts.str.fullmatch(r"\d+").all():
+    readings = under_each_mark(as_text(values).to_numpy()).T if is_text(values) else [pd.to_numeric(values)]
+    return any(_counts_rows(header, last, np.asarray(numbers, float)) for numbers in readings)
+
+
+def _counts_rows(header: str, last_word: str, numbers: np.ndarray) -> bool:
+    if len(numbers) < 2 or np.mean(numbers == np.round(numbers)) < 0.9:
         return False
-    numbers = texts.to_numpy(float)
-    # Files that were joined end to end count from the start again.
-    counts_up = np.mean(np.diff(numbers) == 1) > 0.9 if len(numbers) > 1 else False
-    if not texts.is_unique:
-        return bool(counts_up and texts.nunique() >= 20)
-    if last in _COUNTERS or simplify(header) in _COUNTERS or header == "#":
+    distinct = len(np.unique(numbers))
+    counts_up = np.mean(np.diff(numbers) == 1) > 0.9
+    if distinct < 0.9 * len(numbers):
+        # Files that were joined end to end count from the start again.
+        return bool(counts_up and distinct >= 20)
+    if last_word in _COUNTERS or simplify(header) in _COUNTERS or header == "#":
         return True
     if "rank" in header.casefold():
         return False
-    # Whole numbers that fill most of their range without one repeat are no measurement, in whatever order they come.
-    return bool(
-        np.ptp(numbers) < 2 * len(numbers) if len(numbers) >= 30 else counts_up and numbers[0] <= 1 < len(numbers) - 3
-    )
+    if len(numbers) < 50:
+        return bool(counts_up and len(numbers) >= (5 if numbers[0] in (0, 1) else 20))
+    # Whole numbers that fill half of their range with hardly a repeat are no measurement, in whatever order they come.
+    return bool(counts_up or (distinct > 0.98 * len(numbers) and np.ptp(numbers) < 2 * len(numbers)))
 
 
 def is_numeric(table: Table, column: str) -> bool:
@@ -49,7 +53,8 @@ def is_numeric(table: Table, column: str) -> bool:
     words = counts[~counts.index.map(is_number).to_numpy(bool)]
     # A short scale such as 0, 1, 2, 3+ is one of categories. A slip of the keyboard does not repeat.
     is_scale = len(words) > 0 and len(counts) <= 12 and words.min() > 2
-    return bool(words.sum() < counts.sum() / 2 and not is_scale)
+    # Many different words among numbers, as in a column of tickets, are not slips either.
+    return bool(words.sum() < counts.sum() / (10 if len(words) > 10 else 2) and not is_scale)
 
 
 def why_ignored(table: Table, column: str, numeric: bool) -> str | None:

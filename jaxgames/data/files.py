@@ -61,7 +61,7 @@ def is_text(values: pd.Series) -> bool:
 
 def as_text(values: pd.Series) -> pd.Series:
     """A whole number has no decimals, even where a gap has turned its column into floats."""
-    cells = values.astype(object).where(values.notna(), "").to_numpy()
+    cells = np.where(values.isna(), "", values.astype(object))
     texts = [str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip() for cell in cells]
     return pd.Series(texts, values.index, object)
 
@@ -114,7 +114,7 @@ def _text_cells(path: Path, text: bytes, lines: int, delimiter: str, width: int,
         stream.readline()
     # Two spare columns show a row with too many cells, which pandas would otherwise shift or cut.
     spare = [width, width + 1]
-    options = {"header": None, "dtype": str, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
+    options = {"header": None, "dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
     try:
         for chunk in pd.read_csv(stream, sep=delimiter, names=range(width + 2), chunksize=_CHUNK_ROWS, **options):
             too_long = (chunk[spare].fillna("") != "").any(axis=1).to_numpy()
@@ -137,13 +137,18 @@ def _lines(text: bytes) -> io.TextIOWrapper:
 def _text_headers(path: Path) -> list[Header]:
     with _reading(path, "a CSV table"), get_handle(path, "rb", compression="infer", is_text=False) as opened:
         content = opened.handle.read()
-    # A table is not prose, so no share of digits and signs rules an encoding out.
+    # A table is not prose, so how it reads is no evidence. With a sample of one byte, what counts is that it decodes.
     decoded = charset_normalizer.from_bytes(
-        content, cp_isolation=_ENCODINGS, threshold=np.inf, preemptive_behaviour=False
+        content, steps=1, chunk_size=1, threshold=np.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
-    if decoded is None or "\0" in str(decoded)[:1000]:
+    if decoded is None:
         raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as 'CSV UTF-8' or as .xlsx")
     text, found = str(decoded).encode(), []
+    if b"\0" in text:
+        line = text.count(b"\n", 0, text.index(b"\0")) + 1
+        raise ValueError(
+            f"{path}, line {line}: a NUL character, which is not text; save the file as 'CSV UTF-8' or .xlsx"
+        )
     for delimiter in _DELIMITERS:
         reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True)
         # With the wrong delimiter, a quote may never close.

@@ -95,6 +95,7 @@ class _Market:
         unbounded = np.zeros(len(prices)), np.full(len(prices), np.inf)
         lower, upper = unbounded if weak else _interval(fit, costs, owners, prices, seed)
         self.note("no price is profitable", withdrawn)
+        self.note("a rival withdraws", ~withdrawn & (withdrawn & (owners[:, None] != owners)).any(1))
         self.note("weak: the log sets no upper bound", ~withdrawn & np.isinf(upper) & (not weak))
         self.note("may not be profitable", ~withdrawn & (lower < costs) & (not weak))
         self.note("outside the past prices", ~withdrawn & ((prices < past.min(0)) | (prices > past.max(0))))
@@ -147,10 +148,9 @@ def equilibrium_prices(log: PriceLog, costs: np.ndarray | float, dense: bool = F
     """
     sold = recorded(log.prices)
     costs = np.broadcast_to(np.asarray(costs, float), sold.shape)
-    for company, place in np.argwhere(sold & ~(costs >= 0))[:1]:
-        got = "none" if np.isnan(costs[company, place]) else f"{costs[company, place]:g}"
+    for company, place in np.argwhere(sold & np.isnan(costs))[:1]:
         where = f" at {log.locations[place]}" * (len(log.locations) > 1)
-        raise ValueError(f"the cost of {log.companies[company]}{where} must be a number of at least 0, got {got}")
+        raise ValueError(f"the cost column must have a value for {log.companies[company]}{where}, got none")
     if (products := sold.sum() if dense else sold.sum(0).max()) > MOST_PRODUCTS:
         remedy = "leave out --dense" if dense else "keep the rows of the main companies"
         raise ValueError(f"at most {MOST_PRODUCTS} prices can be fitted together, got {products:,}; {remedy}")

@@ -1,6 +1,7 @@
 """Find the header row of a table, and the wanted columns in it."""
 
 import dataclasses
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -49,7 +50,8 @@ class Wanted:
         named: the user's choices, which replace the usual headers of a role.
         several: the roles for which the user may name more than one column.
         by_header: the roles whose columns keep their headers as their names, even if there is only one.
-        others: whether to read all other columns too, under the role "others". It includes those of `by_header`.
+            Only these roles may share a column.
+        others: how many columns with a header to read from the left, under the role "others". None reads all.
         remedy: tells how to name the column of each role that it is given.
     """
 
@@ -58,7 +60,7 @@ class Wanted:
     named: NamedColumns = dataclasses.field(default_factory=dict)
     several: Collection[str] = ()
     by_header: Collection[str] = ()
-    others: bool = False
+    others: int | None = 0
     remedy: Callable[..., str] = columns_option
 
     def __post_init__(self) -> None:
@@ -96,6 +98,9 @@ class Wanted:
         for role, aliases in {**layout, **self.optional}.items():
             usual = set(map(simplify, aliases))
             positions = [k for k in free if plain[k] in usual] or [k for k in free if unitless[k] in usual]
+            if not positions and role in layout:
+                # A column that was named for another role is then reported as such, and not as missing.
+                positions = [k for k in taken if simplify(headers[k]) in usual]
             if role not in found and (positions or role in layout):
                 found[role] = [(role, positions)]
         return found
@@ -122,7 +127,13 @@ class Wanted:
                 raise ValueError(
                     f"{source} must have one column for {role}, got {len(rivals)}: {listed(rivals)}; {remedy}"
                 )
-        return {role: [positions[0] for _, positions in columns] for role, columns in found.items()}
+        chosen = {role: [positions[0] for _, positions in columns] for role, columns in found.items()}
+        for pair in itertools.combinations(sorted(chosen, reverse=True), 2):
+            if (shared := set(chosen[pair[0]]) & set(chosen[pair[1]])) and not set(pair) <= set(self.by_header):
+                raise ValueError(
+                    f"the column {headers[shared.pop()]!r} cannot be both the {pair[0]} and the {pair[1]}; name another"
+                )
+        return chosen
 
     def not_found(self, source: str, rows: Sequence[Sequence[str]]) -> ValueError:
         """The error for a table in which none of these rows is the header. It speaks of the row that comes closest."""

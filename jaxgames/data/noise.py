@@ -131,7 +131,8 @@ class Noise:
         for candidates in self.filters:
             by_round = np.stack([terms[c].weights * terms[c].shocks[:, [i]] for i, c in enumerate(candidates)], 1)
             # One factor for all outputs keeps the correlation between them.
-            factor = np.linalg.qr(by_round.reshape(self.rounds, -1), mode="r")
+            flat = by_round.reshape(self.rounds, -1)
+            factor = np.asarray(np.linalg.qr(flat, mode="r")) if self.rounds > flat.shape[1] else flat
             student = np.sqrt(self.freedom / generator.chisquare(self.freedom, (count, 1)))
             batch = (student * generator.normal(size=(count, len(factor))) @ factor).reshape(count, *by_round.shape[1:])
             batch[::2] += [terms[c].shift[i] for i, c in enumerate(candidates)]

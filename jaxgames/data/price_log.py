@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from jaxgames.data.files import Source, as_text
+from jaxgames.data.files import Source
 from jaxgames.data.headers import NamedColumns, Wanted, columns_in, columns_option, listed, simplify
 from jaxgames.data.names import read_numbered_names
 from jaxgames.data.numbers import read_numbers
@@ -19,7 +19,6 @@ _COMPANY = {"company": ("company", "firm", "player", "cab_type")}
 _AMOUNTS = {"price": ("price",), "demand": ("demand", "rides", "sales", "quantity")}
 _OPTIONAL = {"location": ("location", "product"), "cost": (), "instrument": ()}
 _NUMERIC = ("price", "demand", "cost", "instrument")
-_SUMMARIES = ("total", "totals", "grandtotal", "subtotal", "sum", "average", "mean")
 MOST_PRICES = 10**8
 
 
@@ -83,26 +82,27 @@ def _companies_in_columns(table: Table) -> tuple[str, ...]:
     return tuple(companies)
 
 
-def _check_roles(table: Table) -> None:
-    """A cost may also be an instrument; no other column serves twice."""
-    used = dict[str, str]()
-    for role, header in [(each, table.headers[column]) for each in table.roles for column in table.roles[each]]:
-        if used.setdefault(header, role) != role and {used[header], role} != {"cost", "instrument"}:
-            raise ValueError(f"the column {header!r} cannot be both the {used[header]} and the {role}; name another")
-    if len(table.roles["price"]) == 1:
-        for role in ("demand", "cost"):
-            if len(table.roles.get(role, ())) > 1:
-                raise ValueError(f"with one price column, {role} must name one, got {listed(table.roles[role])}")
+def _check_one_row_for_each_company(table: Table, wanted: Wanted) -> None:
+    # Without a company column, products may be the rivals, or the separate markets of one company.
+    has_products = "location" not in wanted.named and simplify(table.headers.get("location")) == "product"
+    if "period" not in table.roles or (has_products and "company" not in table.roles):
+        raise wanted.not_found(table.source, [table.header.names])
+    for role in ("demand", "cost"):
+        if len(table.roles.get(role, ())) > 1:
+            raise ValueError(f"with one price column, {role} must name one, got {listed(table.roles[role])}")
 
 
 def _drop_unusable(table: Table, wide: bool) -> None:
     labels = [column for role in ("period", "company", "location") for column in table.roles.get(role, ())]
     if needed := labels if wide else [*labels, "price", "demand"]:
         table.drop_incomplete(needed, names=labels)
+    if wide:
+        missing = pd.DataFrame({c: table.missing(c) for role in ("price", "demand") for c in table.roles[role]})
+        table.drop(missing.all(axis=1), "without a price or demand")
+        if (gaps := missing.loc[table.cells.index].sum()).any():
+            table.say(f"{gaps.sum():,} cells of {listed(list(gaps.index[gaps > 0]))} have no value, and count as gaps")
     for column in table.roles.get("period", ()):
-        codes, distinct = pd.factorize(table.cells[column])
-        is_summary = as_text(pd.Series(distinct)).map(simplify).isin(_SUMMARIES).to_numpy()
-        table.drop(pd.Series(is_summary[codes], table.cells.index), "that sum up the others")
+        table.drop_summaries(column)
 
 
 def _refuse_repeats(table: Table, keys: dict[str, np.ndarray]) -> None:
@@ -112,7 +112,9 @@ def _refuse_repeats(table: Table, keys: dict[str, np.ndarray]) -> None:
         f". If a column gives the {' or the '.join(absent)}, name it with {_options(*absent)}. "
         f"The columns are {columns_in(table.header.names)}"
     ) * bool(absent)
-    table.refuse_repeats(pd.DataFrame(keys, table.cells.index), " and ".join(present), remedy)
+    table.refuse_repeats(
+        pd.DataFrame(keys, table.cells.index), " and ".join(present).replace(" and", ",", len(present) - 2), remedy
+    )
 
 
 def _mean_costs(costs: np.ndarray) -> np.ndarray:
@@ -122,17 +124,18 @@ def _mean_costs(costs: np.ndarray) -> np.ndarray:
 
 def _read(source: Source, columns: NamedColumns, sheet: str | None) -> Table:
     layouts = [_PERIOD | _COMPANY | _AMOUNTS, _PERIOD | _AMOUNTS]
-    wanted = Wanted(layouts, _OPTIONAL, columns, ("period", *_NUMERIC), remedy=_options)
+    wanted = Wanted(layouts, _OPTIONAL, columns, ("period", *_NUMERIC), ("cost", "instrument"), remedy=_options)
     if len(prices := wanted.names("price")) > 1 or "," in "".join(prices):
         # Each row of such a table is a period, even if no column names it.
-        wanted = dataclasses.replace(wanted, layouts=[*layouts, _AMOUNTS])
+        wanted = dataclasses.replace(wanted, layouts=[_AMOUNTS], optional=_PERIOD | _COMPANY | _OPTIONAL)
     table = read_table(source, wanted, sheet)
     if len(table.roles["price"]) > 1 and "company" in table.roles:
         raise ValueError(
             f"{table.source} has the company column {table.headers['company']!r}, so price must name one column, "
             f"got {listed(table.roles['price'])}"
         )
-    _check_roles(table)
+    if len(table.roles["price"]) == 1:
+        _check_one_row_for_each_company(table, dataclasses.replace(wanted, layouts=layouts[:1]))
     if "demand" not in columns and simplify(table.headers["demand"]).startswith("sales"):
         table.say(f"took {table.headers['demand']!r} for the units sold; if it is revenue, the prices will be wrong")
     return table

@@ -1,6 +1,10 @@
 """Read the wanted columns of a table, and say where a bad cell is."""
 
 import dataclasses
+import inspect
+import itertools
+import os
+import traceback
 import warnings
 from collections.abc import Hashable, Sequence
 from typing import NoReturn
@@ -11,6 +15,8 @@ import pandas as pd
 from jaxgames.data.files import Header, Source, as_text, is_text, possible_headers
 from jaxgames.data.headers import Wanted, listed, simplify
 
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_SUMMARIES = ("total", "totals", "grandtotal", "subtotal", "sum", "average", "mean")
 MISSING = frozenset({"", "na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "?", ".", "-", "–", "—"})
 
 
@@ -37,7 +43,7 @@ class Table:
 
     Attributes:
         cells: indexed by line or row. A role's only column is under the role's name, and any other under its header.
-        roles: the names in `cells` of each role's columns. Those that have no role are listed under "others".
+        roles: the names in `cells` of each role's columns.
         headers: the header of each column of `cells`.
         stored: for a column of text, the cells that the source holds as numbers.
     """
@@ -58,7 +64,10 @@ class Table:
         raise ValueError(f"{self.source}, {self.place(line)}: {column} {cell!r} {problem}")
 
     def say(self, message: str) -> None:
-        warnings.warn(f"{self.source}: {message}", DataWarning, stacklevel=4)
+        # The warning points at the user's own line.
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        inside = sum(1 for _ in itertools.takewhile(lambda file: file.startswith(_PACKAGE), files))
+        warnings.warn(f"{self.source}: {message}", DataWarning, stacklevel=inside + 1)
 
     def drop(self, rows: pd.Series, reason: str) -> None:
         if rows.all():
@@ -80,6 +89,16 @@ class Table:
         empty = pd.DataFrame({c: is_blank(self.cells[c]) if c in names else self.missing(c) for c in columns})
         self.drop(empty.any(axis=1), f"without a {' or '.join(empty.columns[empty.any()])}")
 
+    def drop_summaries(self, column: str, only_last: bool = False) -> None:
+        """Drop the rows that this column calls a total or an average. With `only_last`, only below all others."""
+        codes, distinct = pd.factorize(self.cells[column], use_na_sentinel=False)
+        is_summary = as_text(pd.Series(distinct)).map(simplify).isin(_SUMMARIES).to_numpy()[codes]
+        if only_last:
+            # A word that also stands higher up is a category.
+            last = np.logical_and.accumulate(is_summary[::-1])[::-1]
+            is_summary = last & (np.bincount(codes)[codes] == 1)
+        self.drop(pd.Series(is_summary, self.cells.index), "that sum up the others")
+
     def refuse_repeats(self, keys: pd.DataFrame, what: str, remedy: str = "") -> None:
         repeated = keys.duplicated()
         if repeated.any():
@@ -96,6 +115,8 @@ def _find_header(source: str, rows: list[Header], wanted: Wanted) -> tuple[Heade
     for row in rows:
         if row.sheet not in by_sheet and (positions := wanted.find(source, row.names)) is not None:
             by_sheet[row.sheet] = row, positions
+    if not any(name for row in rows for name in row.names):
+        raise ValueError(f"{source} must have a header and rows below it, got an empty table")
     if not by_sheet:
         raise wanted.not_found(source, [row.names for row in rows])
     if len(by_sheet) > 1:
@@ -107,10 +128,9 @@ def read_table(source: Source, wanted: Wanted, sheet: str | None = None) -> Tabl
     """Read the wanted columns of a file or DataFrame, without its blank rows."""
     name, rows = possible_headers(source, sheet)
     header, found = _find_header(name, rows, wanted)
-    if wanted.others:
-        taken = {k for role in found if role not in wanted.by_header for k in found[role]}
+    if wanted.others != 0:
         named = [k for k, text in enumerate(header.names) if text and not simplify(text).startswith("unnamed")]
-        found["others"] = [k for k in named if k not in taken]
+        found["others"] = named[: wanted.others]
     roles, positions = {role: list[str]() for role in found}, dict[str, int]()
     for role, k in [(each, k) for each in found for k in found[each]]:
         column = role if len(found[role]) == 1 and role not in ("others", *wanted.by_header) else header.names[k]

@@ -58,4 +58,8 @@ def past_and_equilibrium(table: pd.DataFrame, past: list[np.ndarray], *, ax: Axe
     ax.grid(axis="x", color="0.92")
     ax.set_axisbelow(True)
     style.legend_above(ax, [(dots, "past prices"), (points, "equilibrium"), (bars, "95% interval")])
+    if len(table) > 30:
+        # A tall figure needs its scale at the top too, and the legend above that.
+        ax.tick_params(axis="x", top=True, labeltop=True)
+        ax.get_legend().set_bbox_to_anchor((0, 1 + 1.8 / len(table)))  # type: ignore[union-attr]
     return ax

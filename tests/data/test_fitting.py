@@ -42,3 +42,38 @@ def test_logs_that_cannot_identify_the_effects_are_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             jg.fit_location_family(*log)
+
+
+def test_instruments_give_two_stage_least_squares():
+    generator = np.random.default_rng(0)
+    instruments, shocks = generator.normal(size=(500, 3)), generator.normal(size=(500, 2))
+    actions = 5 + instruments @ [[1, 0], [0, 1], [0.5, 0.5]] + shocks
+    observations = 100 + actions @ [[-10, 4], [4, -10]] + 8 * shocks
+    first = np.column_stack([np.ones(500), instruments])
+    explained = first @ np.linalg.lstsq(first, np.column_stack([np.ones(500), actions]))[0]
+    expected = np.linalg.lstsq(explained, observations)[0][1:].T
+    for structure in ("dense", "diagonal"):
+        family = jg.fit_location_family(actions, observations, instruments=instruments, structure=structure)
+        np.testing.assert_allclose(family.effects.squeeze(), expected)
+    usual = 8 * np.sqrt(np.linalg.inv(explained.T @ explained).diagonal()[1:])
+    np.testing.assert_allclose(family.stderr.squeeze(), [usual, usual], rtol=0.2)
+
+
+def test_instruments_that_move_all_actions_alike_are_weak():
+    generator = np.random.default_rng(0)
+    instruments, shocks = generator.normal(size=(2, 200, 2))
+    actions = 5 * instruments.sum(1, keepdims=True) + shocks
+    with pytest.warns(jg.data.DataWarning, match="instruments are weak"):
+        jg.fit_location_family(actions, shocks - actions, instruments=instruments)
+
+
+def test_a_gap_costs_only_its_own_entry_a_round():
+    actions, observations = simulate(0, EFFECTS[..., None] * np.eye(2))
+    whole = jg.fit_location_family(actions, observations, structure="diagonal")
+    shorter = jg.fit_location_family(actions[20:], observations[20:], structure="diagonal")
+    actions[:20, 0, 1] = observations[:20, 0, 1] = np.nan
+    family = jg.fit_location_family(actions, observations, structure="diagonal")
+    for entry, expected in enumerate((whole, shorter)):
+        np.testing.assert_allclose(family.effects[..., entry], expected.effects[..., entry])
+        np.testing.assert_allclose(family.base.rows[..., entry].mean(1), expected.base.rows[..., entry].mean(1))
+    assert jg.fit_location_family(actions, observations).base.rows.shape == (2, 40, 2)

@@ -112,9 +112,10 @@ def test_ambiguity_is_named_and_an_option_settles_it(read):
         (CLEAN.replace("2024-02-01", "2024-13-01", 1), "line 2: date '2024-13-01' is not a date"),
         (CLEAN.replace("Alpha", "Alhpa", 1), "none for 'Alhpa' at 'Old Town'"),
         (CLEAN.replace(",10,", ",20,"), "price must be one that"),
-        (CLEAN.encode("utf-32"), "not text in UTF-8, UTF-16 or Windows-1252"),
+        (CLEAN.encode("cp1252") + b"\x81", "not text in UTF-8, UTF-16 or Windows-1252"),
+        (CLEAN.replace("Beta", "B\0eta"), "line 6: a NUL character"),
         (HEADER, "must have rows"),
-        ("", "no column|not a CSV table"),
+        ("", "got an empty table"),
     ],
 )
 def test_a_bad_file_gets_a_message_that_names_the_cause(read, text, message):
