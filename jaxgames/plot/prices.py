@@ -3,18 +3,21 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
-from jaxgames.plot import style
+from jaxgames.plot import words
+from jaxgames.plot.canvas import Canvas
+from jaxgames.plot.series import COLORS
 
 MOST_ROWS = 300
 _MOST_LETTERS, _PAST = 40, "0.6"
 
 
 def _short(name: str) -> str:
-    return style.text(name if len(name) <= _MOST_LETTERS else name[: _MOST_LETTERS - 1] + "…")
+    return words.text(name if len(name) <= _MOST_LETTERS else name[: _MOST_LETTERS - 1] + "…")
 
 
-def past_and_equilibrium(table: pd.DataFrame, past: list[np.ndarray], *, ax: Axes | None = None) -> Axes:
+def past_and_equilibrium(table: pd.DataFrame, past: list[np.ndarray]) -> Axes:
     """A row for each company at each location: its past prices, and its equilibrium price with the interval.
 
     Args:
@@ -32,7 +35,7 @@ def past_and_equilibrium(table: pd.DataFrame, past: list[np.ndarray], *, ax: Axe
     several = table["location"].nunique() > 1
     table, past = table[:MOST_ROWS], past[:MOST_ROWS]
     rows = np.arange(len(table))
-    ax = style.axes(ax, (7.0, 1.6 + 0.17 * max(len(table), 7)))
+    ax = Canvas(None, {}, Line2D, (7.0, 1.6 + 0.17 * max(len(table), 7))).ax
     price, lower, upper = table[["price", "lower", "upper"]].to_numpy(float).T
     seen = np.concatenate(past)
     dots = ax.plot(seen, np.repeat(rows, list(map(len, past))), "|", color=_PAST, alpha=0.5, markersize=7)[0]
@@ -42,12 +45,12 @@ def past_and_equilibrium(table: pd.DataFrame, past: list[np.ndarray], *, ax: Axe
     ends = ends[ends <= 3 * np.abs(seen).max()]
     margin = 0.04 * (np.ptp(ends) or 1)
     left, right = ends.min() - margin, ends.max() + margin
-    color, priced = style.COLORS[0], np.isfinite(price)
+    color, priced = COLORS[0], np.isfinite(price)
     bars = ax.hlines(rows[priced], lower[priced], np.minimum(upper[priced], right), color=color, linewidth=2)
     points = ax.plot(price, rows, "o", color=color, markeredgecolor="white", markersize=6)[0]
     ax.plot(np.full((upper > right).sum(), right), rows[upper > right], ">", color=color, markersize=5, clip_on=False)
     for row in rows[~priced]:
-        ax.text(right, row, "no price", color=style.COLORS[1], fontsize="x-small", ha="right", va="center")
+        ax.text(right, row, "no price", color=COLORS[1], fontsize="x-small", ha="right", va="center")
 
     labels = [
         f"{_short(location)}: " * several + _short(company)
@@ -55,11 +58,11 @@ def past_and_equilibrium(table: pd.DataFrame, past: list[np.ndarray], *, ax: Axe
     ]
     ax.set_yticks(rows, labels, fontsize="x-small" if several else "medium")
     ax.set(xlim=(left, right), ylim=(len(table) - 0.4, -0.6), xlabel=f"price{cut}")
+    ax.set_ylabel("location: company" if several else "company")
     ax.grid(axis="x", color="0.92")
     ax.set_axisbelow(True)
-    style.legend_above(ax, [(dots, "past prices"), (points, "equilibrium"), (bars, "95% interval")])
-    if len(table) > 30:
-        # A tall figure needs its scale at the top too, and the legend above that.
-        ax.tick_params(axis="x", top=True, labeltop=True)
-        ax.get_legend().set_bbox_to_anchor((0, 1 + 1.8 / len(table)))  # type: ignore[union-attr]
+    # A tall figure needs its scale at the top too.
+    ax.tick_params(axis="x", top=len(table) > 30, labeltop=len(table) > 30)
+    names = ["past prices", "equilibrium", "95% interval"]
+    ax.figure.legend([dots, points, bars], names, loc="outside upper right", ncols=3, frameon=False, fontsize="small")
     return ax

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
+from matplotlib import pyplot
 
 from benchmarks.price_tables import simulate
 from jaxgames.cli import main
@@ -152,7 +152,8 @@ def test_the_files_keep_names_as_text(fit, tmp_path):
 def test_the_figure_shows_past_prices_and_intervals():
     table = pd.DataFrame({"company": list("ABC"), "location": "all", "price": [7, 8, np.nan]})
     table = table.assign(lower=[6, 5, np.nan], upper=[7.5, np.inf, np.nan])
-    ax = past_and_equilibrium(table, [np.array([4.0, 9.0]), np.array([5.0]), np.array([6.0])], ax=Figure().subplots())
+    ax = past_and_equilibrium(table, [np.array([4.0, 9.0]), np.array([5.0]), np.array([6.0])])
+    pyplot.close(ax.figure)
     past, equilibrium, open_ended = (line.get_xydata().tolist() for line in ax.lines)
     assert past == [[4, 0], [9, 0], [5, 1], [6, 2]] and equilibrium[:2] == [[7, 0], [8, 1]]
     assert ax.collections[0].get_segments()[0].tolist() == [[6, 0], [7.5, 0]] and open_ended == [[ax.get_xlim()[1], 1]]
