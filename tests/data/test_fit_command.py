@@ -52,7 +52,7 @@ def test_avocado(fit, data):
     _, _, table = fit(data / "avocado.csv.gz", options)
     np.testing.assert_allclose(table.query("location == 'Chicago'")["price"], [2.1106, 1.9616], atol=6e-5)
     assert table["location"].nunique() == 54 and table.query("upper < inf")["location"].nunique() >= 45
-    assert table["correlation"].max() == pytest.approx(0.83, abs=0.1)
+    assert table["correlation"].max() > 0.8
 
 
 def test_tuna(fit, data):
