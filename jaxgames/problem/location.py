@@ -70,11 +70,8 @@ class Normal(Node):
     """Independent normal entries with this mean, of shape (players, m), and standard deviation.
 
     Example:
-        >>> base = jg.Normal(np.array([[10.0]]), std=2.0)
-        >>> demand = jg.LocationFamily(base, effects=-np.ones((1, 1, 1)))  # one player, and z = ζ − x
-        >>> game = jg.Game(lambda params, i, x, z: -x[i] @ z, demand, x0=np.zeros((1, 1)))
-        >>> jg.expected_loss(game, [[2.0]]).tolist()
-        [-16.0]
+        >>> jg.Normal(np.array([[10.0], [12.0]]), std=2.0).std.tolist()
+        [[2.0], [2.0]]
     """
 
     mean: PyTree

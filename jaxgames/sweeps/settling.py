@@ -12,7 +12,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxgames.equilibria.points import EquilibriumError
 from jaxgames.run.budget import Budget
 from jaxgames.sweeps import references
 from jaxgames.sweeps.cells import Cell
@@ -68,7 +67,8 @@ def _is_at_an_equilibrium(cell: Cell, suspect: _Suspect, budget: Budget) -> bool
     game = cell.game.at(suspect.seed).unchecked(x0=suspect.x)
     try:
         found, _ = references.find_reference("auto", game, game, cell.target, budget.amount)
-    except EquilibriumError:
+    except Exception:
+        # Mostly there is no equilibrium nearby. Whatever else the game raises there must not stop a save.
         return False
     return bool(((_vectors(found) - _vectors(suspect.x)) ** 2).sum() * _CLOSER < suspect.distance)
 

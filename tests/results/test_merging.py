@@ -9,9 +9,16 @@ import numpy as np
 import pytest
 
 import jaxgames as jg
+from jaxgames.sweeps import tiling
 from tests.examples import KEY, market, market_point
 
 SIZES = [0.01, 0.03, 0.1]
+
+
+@pytest.fixture(autouse=True)
+def one_shape_of_tile(monkeypatch):
+    """So that each new number of seeds or cells does not compile again."""
+    monkeypatch.setattr(tiling, "choose_shape", lambda *arguments: tiling.TileShape(3, 4, 21))
 
 
 def sweep(seeds=4, sizes=SIZES, game=None, method=jg.stochastic_gradient, key=KEY, **options):
@@ -44,13 +51,13 @@ def test_sixteen_seeds_and_the_next_sixteen_are_thirty_two(keep_runs, tmp_path):
 
 
 def test_single_and_scattered_seeds_of_random_games():
-    def game(key, rho=0.1):
-        return jg.games.random_monotone(key, rho=rho)
+    def game(key, spread=0.1):
+        return jg.Game(lambda p, i, x, z: (x[i] - p) ** 2, x0=[0], params=spread * jax.random.uniform(key))
 
-    run = functools.partial(sweep, sizes=[0.01], game=game, reference=lambda game: game.params["equilibrium"])
+    run = functools.partial(sweep, sizes=[0.01], game=game, reference=lambda game: game.params[None])
     assert_same(jg.merge(run([3, 0, 2]), run([1])), run(4))
     with pytest.raises(ValueError, match="another game"):
-        jg.merge(run([3, 0, 2]), run([1], game=functools.partial(game, rho=0.2)))
+        jg.merge(run([3, 0, 2]), run([1], game=functools.partial(game, spread=0.2)))
 
 
 def test_more_values_of_an_axis_and_more_seeds_at_once(tmp_path):

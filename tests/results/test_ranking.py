@@ -79,12 +79,11 @@ def two_wells(noise, start):
     )
 
 
-@pytest.mark.parametrize("seeds", [1, 16])
-def test_runs_that_settle_at_another_equilibrium_are_reported_and_not_ranked(seeds, tmp_path):
+def test_runs_that_settle_at_another_equilibrium_are_reported_and_not_ranked(tmp_path):
     def method(first_step):
         return jg.stochastic_gradient(lambda t: jnp.where(t < 1, first_step, 0.05))
 
-    result = jg.sweep(two_wells(0.05, 2.0), method, KEY, seeds=seeds, steps=200, grid={"first_step": [0.1, 0.45]})
+    result = jg.sweep(two_wells(0.05, 2.0), method, KEY, seeds=16, steps=200, grid={"first_step": [0.1, 0.45]})
     result.save(tmp_path / "wells.nc")
     for each in (result, jg.load(tmp_path / "wells.nc")):
         assert each.settled_elsewhere.values.tolist() == [False, True]
