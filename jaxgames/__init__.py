@@ -17,7 +17,7 @@ from jaxgames.algorithms.repeated_gradient import repeated_gradient
 from jaxgames.algorithms.repeated_retraining import repeated_retraining
 from jaxgames.algorithms.stochastic_gradient import stochastic_gradient
 from jaxgames.equilibria.certificate import Certificate, certify
-from jaxgames.equilibria.gradient_check import check_gradients
+from jaxgames.equilibria.jumps import check_gradients
 from jaxgames.equilibria.points import Equilibrium, EquilibriumError, nash, social_optimum, stable_point
 from jaxgames.equilibria.welfare import best_response, expected_loss, exploitability, price_of_anarchy
 from jaxgames.problem import checks, sets

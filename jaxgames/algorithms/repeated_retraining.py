@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
-from jaxgames.equilibria.guess import guess
+from jaxgames.equilibria.implicit import as_solution
 from jaxgames.equilibria.inequality import Inequality
-from jaxgames.equilibria.newton import find_root
+from jaxgames.equilibria.search.guess import guess
+from jaxgames.equilibria.search.newton import MOST_STEPS, newton
 from jaxgames.problem import checks
 from jaxgames.problem.players import subtract, unvector, vector
 from jaxgames.problem.prepared import PreparedGame
@@ -41,8 +42,13 @@ class RepeatedRetraining(Algorithm):
             return game.where_controlled(gradient, subtract(x, seen.deployed))
 
         problem = Inequality.of_game(game, field)
-        root = find_root(problem, *guess(problem, vector(seen.deployed)))
-        return RetrainingState(unvector(jnp.where(root.converged, root.x, jnp.nan), state.x))
+        fixed, start = jax.lax.stop_gradient((problem, vector(seen.deployed)))
+        guessed, is_solved = guess(fixed, start)
+        root = newton(fixed, fixed.project(guessed), start, jnp.where(is_solved, 0, MOST_STEPS))
+        is_solved |= root.converged
+        return RetrainingState(
+            unvector(jnp.where(is_solved, as_solution(problem, root.x, is_solved), jnp.nan), state.x)
+        )
 
 
 def repeated_retraining(batch_size: int = 100) -> Algorithm:

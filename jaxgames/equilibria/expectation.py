@@ -141,9 +141,9 @@ class Expectation:
     def _loss(self, i: Player, average: Average, x: JointAction, at: JointAction) -> jax.Array:
         return average(lambda z: self.game.loss_of(i)(x, z), at)
 
-    def loss(self, i: Player, x: JointAction, group: Group = None) -> jax.Array:
-        """L_i(x)."""
-        return self.mean(i, lambda average: self._loss(i, average, x, x), group)
+    def loss(self, i: Player, x: JointAction, group: Group = None, frozen_at: JointAction = None) -> jax.Array:
+        """L_i(x), or the loss with the data `frozen_at` a joint action."""
+        return self.mean(i, lambda average: self._loss(i, average, x, x if frozen_at is None else frozen_at), group)
 
     def gradient(self, i: Player, x: JointAction, frozen_at: JointAction = None, group: Group = None) -> Action:
         """The gradient of L_i in player i's action: G_i + H_i, or G_i with the data `frozen_at` a joint action."""
@@ -159,10 +159,13 @@ class Expectation:
         """H_x(y): the effect of player i's action through the distribution at x, on its loss at y."""
         return self.mean(i, lambda average: self.game.own_gradient(lambda at: self._loss(i, average, y, at), x, i))
 
+    def total_loss(self, x: JointAction, group: Group = None) -> jax.Array:
+        return self.game.map_numbers(lambda i: self.loss(i, x, group)).sum()
+
     def total_gradient(self, x: JointAction, group: Group = None) -> JointAction:
         """The gradient of Σ L_i in the joint action."""
         # A gradient of the sum is O(N); a sum of joint gradients is O(N²).
-        return jax.grad(lambda y: self.game.map_numbers(lambda i: self.loss(i, y, group)).sum())(x)
+        return jax.grad(self.total_loss)(x, group)
 
 
 def standing(game: Game, purpose: str, *, derivative: bool = True) -> PreparedGame:

@@ -4,22 +4,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgames.equilibria.expectation import SAMPLES, standing
+from jaxgames.equilibria.expectation import GROUPS, Expectation
+from jaxgames.equilibria.goals import Competition
+from jaxgames.equilibria.inequality import epsilon, scrambled
 from jaxgames.equilibria.moments import drawn_gradient, trial_points
-from jaxgames.equilibria.switches import has_switch
-from jaxgames.problem import checks, keys
-from jaxgames.problem.game import Game
-from jaxgames.problem.players import add_scaled, subtract, vector, with_player
+from jaxgames.equilibria.search.play import play
+from jaxgames.equilibria.search.signs import follow_signs
+from jaxgames.problem import keys
+from jaxgames.problem.players import add_scaled, subtract, unvector, vector, with_player
 from jaxgames.problem.prepared import PreparedGame
-from jaxgames.tracing.arrays import is_traced, shape_of, signature
-from jaxgames.tracing.caches import Cache
-from jaxgames.tracing.compiling import compiled, memoized
 from jaxgames.tracing.node import Node
 from jaxgames.types import Action, JointAction, Key, Numbers, Player
 
-_SEGMENTS, _GROUPS, _STANDARD_ERRORS = 8, 64, 6
-# A traced game is checked in every call of the user's compiled function.
-_TRACED_PER_GROUP = 16
+_SCATTERED, _STANDARD_ERRORS = 8, 6
+# The moves on the path of play: how far along it each lies, and its length as a share of the path's.
+_PLACES = np.array([0.1, 0.3, 0.5, 0.7, 0.9, 1, 1, 1, 1, 1, 1, 1])
+_LENGTHS = np.array([0.15, 0.15, 0.15, 0.15, 0.15, 0.5, 0.3, 0.1, 0.05, 0.02, 0.01, 0.003])
+# A rough search is enough to see where runs will go.
+_PILOT_DRAWS, _PILOT_STEPS = 512, 60
 
 
 class GradientCheck(Node):
@@ -42,103 +44,75 @@ class GradientCheck(Node):
 
     @property
     def passed(self) -> bool:
-        return bool(np.all(np.abs(self.difference - self.predicted) <= self.tolerance))
+        return not self.failed and bool(np.isfinite(self.difference - self.predicted).any())
 
 
-@compiled
-def _compare(game: PreparedGame, key: jax.Array, *, per_group: int) -> GradientCheck:
-    place_key, draw_key = jax.random.split(keys.convert(key))
-    points = trial_points(game, place_key, _SEGMENTS + 1)
-    center = jax.tree.map(lambda leaf: leaf.mean(0), points)
+def where_play_ends(game: PreparedGame, key: Key, frozen: bool) -> JointAction:
+    """Roughly. With `frozen`, the players take their data as given."""
+    goal = Competition(Expectation(game, key, _PILOT_DRAWS), "stable_point" if frozen else "nash")
+    end = follow_signs(goal.problem, play(goal.problem, goal.start, _PILOT_STEPS), goal.start, 3 * _PILOT_STEPS)
+    return unvector(end, game.x0)
 
-    def along(i: Player, x: JointAction, own: Action, goal: JointAction) -> jax.Array:
-        move = jax.tree.map(lambda leaf: leaf / 4, subtract(goal, own))
 
-        def at(share: Numbers) -> JointAction:
-            return with_player(x, i, add_scaled(own, share, move))
+def _moves(game: PreparedGame, key: Key, frozen: bool) -> list[JointAction]:
+    """Where the others stand, and where a player's move begins and ends, each with the moves on a first axis."""
+    points = jax.vmap(vector)(trial_points(game, key, _SCATTERED + 1))
+    # Slightly inside, because a loss may be singular on the boundary.
+    inside = points[:-1] + 0.1 * (points.mean(0, keepdims=True) - points[:-1])
+    start, end = points[:1], vector(where_play_ends(game, key, frozen))[None]
+    on_path = start + jnp.asarray(_PLACES[:, None], game.dtype) * (end - start)
+    # The first moves follow the path, and the last go in any direction from its end.
+    across = jnp.maximum(jnp.abs(end - start), jnp.abs(end) / 2) * scrambled(len(_PLACES), end[0])
+    reach = jnp.asarray(_LENGTHS[:, None], game.dtype) * jnp.where(_PLACES[:, None] < 1, end - start, across)
+    project = jax.vmap(lambda x: vector(game.project(unvector(x, game.x0))))
+    begins, ends = (on_path + 0.9 * (project(on_path + move) - on_path) for move in (-reach, reach))
+    parts = (inside, on_path), (inside, begins), (inside + (points[1:] - inside) / 4, ends)
+    return [jax.vmap(lambda x: unvector(x, game.x0))(jnp.concatenate(part)) for part in parts]
 
-        def loss(share: float, key: jax.Array) -> jax.Array:
-            return game.loss_of(i)(at(share), game.distribution_of(i).sample(game.params, i, at(share), key))
 
-        def group(group_key: jax.Array) -> jax.Array:
+def compare(game: PreparedGame, key: Key, *, per_group: int, frozen: bool) -> GradientCheck:
+    """Try moves across the feasible set, and along the path of gradient play. With `frozen`, the data stands still."""
+    game, (place_key, draw_key) = game.without_offsets(), jax.random.split(keys.convert(key))
+
+    def along(i: Player, x: JointAction, own: Action, goal: Action) -> jax.Array:
+        move = subtract(goal, own)
+
+        def measure(share: jax.Array, key: Key, baseline: Numbers) -> jax.Array:
+            """The loss on one draw, and its slope along the move."""
+            at = with_player(x, i, add_scaled(own, share, move))
+            z = game.distribution_of(i).sample(game.params, i, x if frozen else at, key)
+            if frozen:
+                gradient = game.own_gradient(lambda y: game.loss_of(i)(y, z), at, i)
+            else:
+                gradient = drawn_gradient(game, i, at, key, baseline)
+            return jnp.stack([game.loss_of(i)(at, z), vector(gradient) @ vector(move)])
+
+        def group(baseline: jax.Array, group_key: Key) -> tuple[jax.Array, jax.Array]:
             draws = jax.random.split(group_key, per_group + 1)
             # Evenly spaced places with a random offset integrate any gradient without bias.
             offset = jax.random.uniform(draws[-1], (), game.dtype)
-            shares = (jnp.arange(per_group, dtype=game.dtype) + offset) / per_group
-            before, after = (jax.vmap(loss, (None, 0))(share, draws[:-1]) for share in (0.0, 1.0))
-            baseline = (before.sum() - before) / (per_group - 1)
-            slopes = jax.vmap(lambda s, k, b: vector(drawn_gradient(game, i, at(s), k, b)))(
-                shares, draws[:-1], baseline
-            )
-            return jnp.stack([(after - before).mean(), slopes.mean(0) @ vector(move), jnp.abs(before).mean()])
+            places = (jnp.arange(per_group, dtype=game.dtype) + offset) / per_group
+            shares = jnp.stack([0 * places, 0 * places + 1, places])
+            seen = jax.vmap(jax.vmap(measure, (0, 0, None)), (0, None, None))(shares, draws[:-1], baseline)
+            (before, after, _), slopes = seen[..., 0], seen[..., 1]
+            size = (jnp.abs(before) + jnp.abs(after)).mean()
+            return before.mean(), jnp.stack([(after - before).mean(), slopes[2].mean(), size, jnp.abs(slopes).max()])
 
-        difference, predicted, size = jax.lax.map(group, jax.random.split(jax.random.fold_in(draw_key, i), _GROUPS)).T
-        rounding = 100 * jnp.finfo(game.dtype).eps * size.mean() + 1e-3 * jnp.abs(predicted.mean())
-        sampling = _STANDARD_ERRORS * (difference - predicted).std() / _GROUPS**0.5
-        return jnp.stack([difference.mean(), predicted.mean(), sampling + rounding])
+        # The first group only gives the second its baseline.
+        groups = jax.random.split(jax.random.fold_in(draw_key, i), GROUPS + 1)
+        difference, predicted, size, steepest = jax.lax.scan(group, jnp.zeros((), game.dtype), groups)[1][1:].T
+        # The places of a move are rounded too, which changes the loss by its slope times the spacing of the floats.
+        spacing = (jnp.abs(vector(own)).max() / jnp.abs(vector(move)).max()) * steepest.mean()
+        rounding = 100 * epsilon(size) * (size.mean() + spacing) + 1e-3 * jnp.abs(predicted.mean())
+        sampling = _STANDARD_ERRORS * (difference - predicted).std() / GROUPS**0.5
+        # A kink so near an end that no place falls beyond it changes the loss unseen.
+        unseen = 12 * steepest.max() / (GROUPS * per_group) * (not game.uses_scores or frozen)
+        return jnp.stack(
+            [difference.mean(), predicted.mean(), jnp.nan_to_num(sampling + rounding + unseen, nan=jnp.inf)]
+        )
 
-    def segment(ends: JointAction) -> jax.Array:
-        # Slightly inside, because a loss may be singular on the boundary.
-        x = add_scaled(ends[0], 0.1, subtract(center, ends[0]))
-        return game.map_numbers(lambda i, own, goal: along(i, x, own, goal), x, ends[1], batch_size=8)
+    def one_move(parts: list[JointAction]) -> jax.Array:
+        x, begin, end = parts
+        return game.map_numbers(lambda i, own, goal: along(i, x, own, goal), begin, end, batch_size=8)
 
-    ends = jax.tree.map(lambda leaf: leaf[:-1], points), jax.tree.map(lambda leaf: leaf[1:], points)
-    return GradientCheck(*jnp.moveaxis(jax.lax.map(segment, ends), -1, 0))
-
-
-def check_gradients(game: Game, key: Key | None = None, *, samples: int = SAMPLES, check: bool = True) -> GradientCheck:
-    """Test that w is an unbiased gradient of the expected loss, and raise ValueError if it is not.
-
-    Catches a `Reparameterized` sampler that is only partly differentiable, such as x * bernoulli(p(x)), and a
-    `log_prob` that does not match its `sample`. More `samples` find smaller errors. `check=False` only reports.
-    """
-    per_group = max(2, checks.count(samples, "samples") // _GROUPS)
-    found = _compare(standing(game, "check_gradients"), keys.fixed_or(key), per_group=per_group)
-    if check and not found.passed:
-        raise ValueError(_mismatch(found))
-    return found
-
-
-def _mismatch(found: GradientCheck) -> str:
-    excess = np.nan_to_num(np.abs(found.difference - found.predicted) - found.tolerance, nan=0)
-    worst = np.unravel_index(np.argmax(excess), excess.shape)
-    return (
-        f"w is not the gradient of player {worst[1]}'s expected loss: over a short move the loss changes by "
-        f"{found.difference[worst]:.4g}, but w predicts {found.predicted[worst]:.4g} ± {found.tolerance[worst]:.2g}. "
-        "Autodiff misses a jump in the loss or the sampler: make the outcome part of z and use jg.ScoreFunction, with "
-        "a log_prob that matches the sampler, or use derivative_free."
-    )
-
-
-_may_jump = Cache[bool]()
-
-
-def _has_switch(game: PreparedGame) -> bool:
-    found = list[bool]()
-    jax.eval_shape(lambda game: found.append(has_switch(game, in_gradient=False)), jax.tree.map(shape_of, game))
-    return found[0]
-
-
-@memoized
-def _default_check(game: PreparedGame) -> GradientCheck:
-    with jax.core.eval_context():
-        found: GradientCheck = jax.device_get(_compare(game, keys.fixed_or(None), per_group=SAMPLES // _GROUPS))
-    return found
-
-
-def checked_for_jumps(game: PreparedGame) -> PreparedGame:
-    """Run `check_gradients` unasked where the program of a prepared game shows that w might be biased.
-
-    A game with traced numbers cannot raise. If it fails, it comes back with a start of NaN, which makes it invalid.
-    """
-    if not game.has_data or not game.has_gradient:
-        return game
-    leaves, structure = jax.tree.flatten(game)
-    if not _may_jump.get((structure, signature(leaves)), lambda: _has_switch(game)):
-        return game
-    if is_traced(leaves):
-        failed = _compare(jax.lax.stop_gradient(game), keys.fixed_or(None), per_group=_TRACED_PER_GROUP).failed
-        return game.unchecked(x0=jax.tree.map(lambda leaf: jnp.where(failed, jnp.nan, leaf), game.x0))
-    if (found := _default_check(game)).failed:
-        raise ValueError(_mismatch(found))
-    return game
+    return GradientCheck(*jnp.moveaxis(jax.lax.map(one_move, _moves(game, place_key, frozen)), -1, 0))

@@ -1,29 +1,30 @@
 """The Nash equilibrium, the stable point and the social optimum."""
 
-from collections.abc import Callable
-from typing import Any
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgames.equilibria.curvature import is_minimum
-from jaxgames.equilibria.expectation import GROUPS, SAMPLES, Expectation, Group, standing
-from jaxgames.equilibria.gradient_check import checked_for_jumps
-from jaxgames.equilibria.inequality import Inequality, flattened, joint_blocks
-from jaxgames.equilibria.newton import MOST_STEPS, find_root, sampling_error
-from jaxgames.equilibria.switches import has_switch, with_secant_slopes
+from jaxgames.equilibria.attempts import Finding, find
+from jaxgames.equilibria.expectation import SAMPLES, Expectation, standing
+from jaxgames.equilibria.goals import Competition, Goal, Minimum
+from jaxgames.equilibria.implicit import as_solution
+from jaxgames.equilibria.inequality import joint_blocks
+from jaxgames.equilibria.jumps import checked_for_jumps
+from jaxgames.equilibria.sampling_error import sampling_error
 from jaxgames.problem import checks, keys
 from jaxgames.problem.game import Game
-from jaxgames.problem.players import is_tuple, player, size, unvector, vector, with_player
+from jaxgames.problem.players import is_tuple, player, unvector
 from jaxgames.problem.prepared import PreparedGame, refuse_derivative
 from jaxgames.tracing.arrays import is_traced
 from jaxgames.tracing.compiling import compiled
 from jaxgames.tracing.node import Node
-from jaxgames.types import Action, JointAction, Key, Numbers, Player, PyTree, Step
+from jaxgames.types import JointAction, Key, Numbers, PyTree
 
-# field(x, group): a gradient, over all draws or over one group of them.
-Field = Callable[[Any, Any], Any]
+Result = TypeVar("Result")
 
 
 class Equilibrium(Node):
@@ -31,11 +32,17 @@ class Equilibrium(Node):
 
     Attributes:
         x: the joint action.
-        converged: whether it is a stationary point at which everyone is at a minimum.
+        converged: whether it passed the verification: finite losses, `stationary`, and no player found to gain.
         residual: how far a projected gradient step, scaled by the curvature, would still move any coordinate.
         stderr: the sampling error of `x`, shaped like it; zero where expectations are exact.
         stationary: whether the first-order conditions hold.
         exact: whether no expectation had to be sampled.
+        gain: the most that a player was found to gain by moving alone; zero at a solution.
+
+    Example:
+        >>> found = jg.nash(jg.games.cournot(2))
+        >>> bool(found.converged), found.exact
+        (True, True)
     """
 
     x: JointAction
@@ -44,121 +51,116 @@ class Equilibrium(Node):
     stderr: PyTree
     stationary: Numbers
     exact: bool
+    gain: Numbers = 0.0
+    finding: Numbers = dataclasses.field(default=None, repr=False)
 
 
 class EquilibriumError(RuntimeError):
-    """The solver found no point of the kind that was asked for."""
+    """The solver found no point of the kind that was asked for.
+
+    Example:
+        >>> try:
+        ...     jg.nash(jg.Game(lambda params, i, x, z: -x[i], x0=np.zeros(1)))
+        ... except jg.EquilibriumError as error:
+        ...     print(str(error).partition(":")[0])
+        found no Nash equilibrium
+    """
 
 
-def ready(game: Game, purpose: str) -> PreparedGame:
-    """The prepared game, if its expected gradient can be computed."""
-    return checked_for_jumps(standing(game, purpose))
+def ready(game: Game, purpose: str, **options: bool) -> PreparedGame:
+    """The prepared game, if its expected gradient can be computed. The options are those of `checked_for_jumps`."""
+    return checked_for_jumps(standing(game, purpose), **options)
 
 
-def player_batch(game: PreparedGame) -> int:
-    """How many players may each hold their own copy of the joint action at once. A divisor leaves no second batch."""
-    return next(n for n in range(max(1, min(game.players, 2**18 // size(game.x0))), 0, -1) if game.players % n == 0)
-
-
-def find_stationary(
-    expectation: Expectation,
-    field: Field,
-    project: Any,
-    start: JointAction,
-    blocks: np.ndarray,
-    at_minimum: Callable[..., Any],
-) -> Equilibrium:
-    """Solve x = project(x − field(x)), then ask `at_minimum(x, step sizes, whether the field is affine)`."""
-
-    def by_group(x: JointAction) -> jax.Array:
-        return jax.lax.map(lambda group: vector(field(x, group)), jnp.arange(GROUPS, dtype=jnp.int32))
-
-    def jumps(x: JointAction) -> jax.Array:
-        # Discrete draws and kinks make the sampled field a staircase, with steps far below its sampling error.
-        return 0.2 * by_group(x).std(0) / GROUPS**0.5
-
-    problem = Inequality.of(lambda x: field(x, None), project, start, blocks)
-    kinked = not expectation.exact and has_switch(expectation.game, in_gradient=True)
-    if kinked or expectation.game.uses_scores:
-        whole = with_secant_slopes(lambda x: field(x, None)) if kinked else lambda x: field(x, None)
-        problem = Inequality.of(whole, project, start, blocks, jumps)
-    root = find_root(problem, vector(start), False)
-    root = root._replace(x=refuse_derivative(root.x)) if kinked else root
-    found, step = (unvector(jax.lax.stop_gradient(part), start) for part in (root.x, root.step))
-    stderr = jnp.zeros_like(root.x)
-    if not expectation.exact:
-        stderr = sampling_error(*jax.lax.stop_gradient((problem, root.x, by_group(found))))
-    converged = root.converged & at_minimum(found, step, problem.is_affine) & expectation.game.check()
-    return Equilibrium(
-        unvector(root.x, start), converged, root.residual, unvector(stderr, start), root.converged, expectation.exact
+def solved(
+    pose: Callable[..., Goal], arguments: PyTree, *, local: bool, thorough: bool
+) -> tuple[Equilibrium, jax.Array]:
+    """The solution of the goal `pose(*arguments)`, and whether gradient play ran off to infinity."""
+    goal = pose(*jax.lax.stop_gradient(arguments))
+    found, ran_off = find(goal, local=local, thorough=thorough)
+    converged = (found.finding == Finding.SOLUTION) & goal.expectation.game.check()
+    stderr = (
+        jnp.zeros_like(found.x) if goal.is_exact else sampling_error(goal.problem, goal.group_field, found.x, goal.work)
     )
+    x = found.x
+    # Only the thorough search is ever traced by the user.
+    if thorough:
+        x = as_solution(pose(*arguments).problem, found.x, converged & found.is_smooth)
+        x = refuse_derivative(x) if goal.has_sampled_kinks else x
+    stationary = found.finding <= Finding.LOSS_NOT_FINITE
+    x, stderr = unvector(x, goal.like), unvector(stderr, goal.like)
+    return Equilibrium(
+        x, converged, found.residual, stderr, stationary, goal.is_exact, found.gain.max(), found.finding
+    ), ran_off
 
 
-def is_minimum_of(gradient: PyTree, project: Any, x: JointAction, step: Step, quadratic: bool) -> jax.Array:
-    """`is_minimum` for pytrees."""
-    functions = jax.lax.stop_gradient((flattened(gradient, x), flattened(project, x)))
-    return is_minimum(*functions, vector(x), vector(step), quadratic)
+def searched(
+    function: Callable[..., Result],
+    arguments: Sequence[PyTree],
+    is_done: Callable[[Result], Numbers],
+    **options: object,
+) -> Result:
+    """`function(*arguments, thorough=..., **options)`, compiled.
+
+    Where its result can be looked at, the quick search goes first, since it mostly suffices.
+    """
+    if is_traced(arguments):
+        return compiled(function)(*arguments, thorough=True, **options)
+    with jax.core.eval_context():
+        found = compiled(function, lightly=True)(*arguments, thorough=False, **options)
+        return found if is_done(found) else compiled(function, lightly=True)(*arguments, thorough=True, **options)
 
 
-def minimize(
-    expectation: Expectation, gradient: Field, project: Any, start: JointAction, blocks: np.ndarray, g: Any
+def equilibrium(
+    game: PreparedGame,
+    key: Key,
+    *,
+    target: str | tuple[str, ...],
+    samples: int,
+    local: bool = False,
+    thorough: bool = True,
 ) -> Equilibrium:
-    """Minimise one function subject to `g(x) <= 0`, if given. The result's `x` is [the minimiser, the multipliers]."""
-    dtype = expectation.game.dtype
-    g = g or (lambda x: jnp.zeros(0, dtype))
-
-    def field(point: JointAction, group: Group) -> PyTree:
-        x, multipliers = point
-        values, pull = jax.vjp(g, x)
-        return [jax.tree.map(jnp.add, gradient(x, group), pull(multipliers)[0]), -values]
-
-    def at_minimum(point: JointAction, step: Step, affine: bool) -> jax.Array:
-        return is_minimum_of(lambda x: field([x, point[1]], None)[0], project, point[0], step[0], affine)
-
-    def project_both(point: JointAction) -> PyTree:
-        return [project(point[0]), jnp.where(point[1] < 0, 0, point[1])]
-
-    multipliers = jnp.zeros_like(g(start))
-    blocks = np.concatenate([blocks, blocks.max() + 1 + np.arange(len(multipliers))])
-    return find_stationary(expectation, field, project_both, [start, multipliers], blocks, at_minimum)
-
-
-def equilibrium(game: PreparedGame, key: jax.Array, *, target: Any, samples: int) -> Equilibrium:
     """Where no player wants to move. `target` says for all players, or for each, whether it takes its data as given."""
     if is_tuple(target) and game.alike:
         game = game.unchecked(unrolled=True)
-    expectation = Expectation(game, key, samples)
 
-    def gradient(i: Player, own_x: JointAction, x: JointAction, group: Group = None) -> Action:
-        frozen = (target[i] if is_tuple(target) else target) == "stable_point"
-        return expectation.gradient(i, own_x, x if frozen else None, group)
+    def pose(game: PreparedGame) -> Goal:
+        return Competition(Expectation(game.without_offsets(), key, samples), target)
 
-    def field(x: JointAction, group: Group) -> PyTree:
-        return game.map_actions(lambda i: gradient(i, x, x, group))
-
-    def at_minimum(x: JointAction, step: Step, affine: bool) -> jax.Array:
-        def check(i: Player, own: Action, own_step: Action) -> jax.Array:
-            def own_gradient(action: Action) -> Action:
-                return gradient(i, with_player(x, i, action), x)
-
-            return is_minimum_of(own_gradient, game.set_of(i).project, own, own_step, affine)
-
-        return game.map_numbers(check, x, step, batch_size=player_batch(game)).all()
-
-    return find_stationary(expectation, field, game.project, game.x0, joint_blocks(game), at_minimum)
+    return solved(pose, [game], local=local, thorough=thorough)[0]
 
 
-def _social_optimum(game: PreparedGame, key: jax.Array, *, samples: int) -> Equilibrium:
-    original = game.unconstrained()
-    expectation = Expectation(original, key, samples)
-    g = game.origin and (lambda x: game.origin.constraint(game.params, x))
-    start = game.players_only(game.x0)
-    found = minimize(expectation, expectation.total_gradient, original.project, start, joint_blocks(original), g)
+def _social_optimum(game: PreparedGame, key: Key, *, samples: int, local: bool, thorough: bool) -> Equilibrium:
+    def pose(game: PreparedGame) -> Goal:
+        original = game.unconstrained()
+        expectation = Expectation(original.without_offsets(), key, samples)
+        constraint = game.origin and (lambda x: game.origin.constraint(game.params, x))
+        functions = expectation.total_loss, expectation.total_gradient, original.project, constraint, lambda x: x
+        return Minimum(expectation, *functions, game.players_only(game.x0), joint_blocks(original))
 
-    def as_action(point: JointAction) -> JointAction:
-        return (*(player(point[0], i) for i in range(original.players)), point[1]) if g else point[0]
+    def as_action(point: PyTree) -> JointAction:
+        return (*(player(point[0], i) for i in range(game.players - 1)), point[1]) if game.origin else point[0]
 
+    found = solved(pose, [game], local=local, thorough=thorough)[0]
     return found.replace(x=as_action(found.x), stderr=as_action(found.stderr))
+
+
+def explain(found: Equilibrium, what: str) -> str:
+    causes = {
+        Finding.CAN_GAIN: (
+            f"where play from x0 comes to rest, a player can still gain {float(found.gain):.3g} by moving alone: its "
+            "loss has a maximum or a saddle there, a jump, or a better action farther away (local=True looks only nearby)"
+        ),
+        Finding.LOSS_NOT_FINITE: "some loss is not finite at the stationary point reached from x0",
+        Finding.RAN_OFF: "the search ran off to infinity, or to where the gradient underflows",
+        Finding.NOT_STATIONARY: f"no search came to rest; the first left a residual of {float(found.residual):.3g}",
+        Finding.GRADIENT_NOT_FINITE: "the gradient is not finite at x0 or near it",
+    }
+    cause = causes.get(Finding(int(found.finding)), "some of the game's numbers are invalid")
+    return (
+        f"found no {what}: {cause}. It may not exist (is every loss bounded below on the feasible set, and convex in "
+        "the player's own action?); if it does, try another x0. check=False returns the best point found."
+    )
 
 
 def checked(found: Equilibrium, what: str, check: bool) -> Equilibrium:
@@ -166,49 +168,69 @@ def checked(found: Equilibrium, what: str, check: bool) -> Equilibrium:
     if not check:
         return found
     if is_traced(found.converged):
-        return found.replace(x=jax.tree.map(lambda leaf: jnp.where(found.converged, leaf, jnp.nan), found.x))
-    if found.converged:
-        return found
-    if found.stationary:
-        cause = (
-            "at the stationary point reached from x0, some loss has a maximum or a saddle in the player's own action"
-        )
-    elif not jnp.isfinite(found.residual + jnp.sum(vector(found.x) ** 2)):
-        cause = "the gradient is not finite at x0, or the search ran off to infinity"
-    else:
-        cause = f"the residual is still {float(found.residual):.3g} after at most {MOST_STEPS} steps"
-    raise EquilibriumError(
-        f"found no {what}: {cause}. It may not exist (is every loss bounded below on the feasible set, and convex in "
-        "the player's own action?); if it does, try another x0. check=False returns the last point."
-    )
+        # A product, and not a choice, so that the derivative is NaN too.
+        factor = jnp.where(found.converged, np.float32(1), np.float32(np.nan))
+        return found.replace(x=jax.tree.map(lambda leaf: leaf * factor.astype(leaf.dtype), found.x))
+    if not found.converged:
+        raise EquilibriumError(explain(found, what))
+    return found
 
 
 def _find(
-    function: Any, what: str, game: Game, key: Key | None, samples: int, check: bool, **options: Any
+    function: Callable[..., Equilibrium],
+    what: str,
+    game: Game,
+    key: Key | None,
+    samples: int,
+    check: bool,
+    **options: object,
 ) -> Equilibrium:
-    arguments = ready(game, f"the {what}"), keys.fixed_or(key)
-    return checked(compiled(function)(*arguments, samples=checks.count(samples, "samples"), **options), what, check)
+    game = ready(game, f"the {what}", frozen=options.get("target") == "stable_point", is_verified=True)
+    arguments, samples = (game, keys.fixed_or(key)), checks.count(samples, "samples")
+    found = searched(function, arguments, lambda found: found.converged, samples=samples, **options)
+    return checked(found, what, check)
 
 
-def nash(game: Game, *, key: Key | None = None, samples: int = SAMPLES, check: bool = True) -> Equilibrium:
-    """The joint action at which no player can lower its expected loss alone, searched from `game.x0`.
+def nash(
+    game: Game, *, key: Key | None = None, samples: int = SAMPLES, check: bool = True, local: bool = False
+) -> Equilibrium:
+    """The joint action at which no player can lower its expected loss alone.
 
-    Works under `jit` and `vmap`, and is differentiable in the game's numbers. Where a loss is not convex in the
-    player's own action, the answer is a local equilibrium.
+    Of several, it prefers the one that gradient play reaches from `game.x0`. It works under `jit` and `vmap`, and is
+    differentiable in the game's numbers.
 
     Args:
         key: for expectations that must be sampled. The default is a fixed key.
         samples: draws per player for those.
-        check: whether a failure raises `EquilibriumError`, or under a trace gives NaN, instead of the last point.
+        check: whether a failure raises `EquilibriumError`, or under a trace gives NaN, instead of the best point found.
+        local: whether a point counts even if a player has a better action far away, as with neural networks.
+
+    Example:
+        >>> print(jg.nash(jg.games.cournot(2)).x.round(2))
+        [22.5 22.5]
     """
-    return _find(equilibrium, "Nash equilibrium", game, key, samples, check, target="nash")
+    return _find(equilibrium, "Nash equilibrium", game, key, samples, check, target="nash", local=local)
 
 
-def stable_point(game: Game, *, key: Key | None = None, samples: int = SAMPLES, check: bool = True) -> Equilibrium:
-    """The x that is a Nash equilibrium of its own static game, where retraining ends. Arguments as in `nash`."""
-    return _find(equilibrium, "stable point", game, key, samples, check, target="stable_point")
+def stable_point(
+    game: Game, *, key: Key | None = None, samples: int = SAMPLES, check: bool = True, local: bool = False
+) -> Equilibrium:
+    """The x that is a Nash equilibrium of its own static game, where retraining ends. Arguments as in `nash`.
+
+    Example:
+        >>> print(jg.stable_point(jg.games.cournot(2)).x.round(2))
+        [30. 30.]
+    """
+    return _find(equilibrium, "stable point", game, key, samples, check, target="stable_point", local=local)
 
 
-def social_optimum(game: Game, *, key: Key | None = None, samples: int = SAMPLES, check: bool = True) -> Equilibrium:
-    """The feasible joint action with the least total expected loss. Arguments as in `nash`."""
-    return _find(_social_optimum, "social optimum", game, key, samples, check)
+def social_optimum(
+    game: Game, *, key: Key | None = None, samples: int = SAMPLES, check: bool = True, local: bool = False
+) -> Equilibrium:
+    """The feasible joint action with the least total expected loss. Arguments as in `nash`.
+
+    Example:
+        >>> print(jg.social_optimum(jg.games.cournot(2)).x.round(2))
+        [18. 18.]
+    """
+    return _find(_social_optimum, "social optimum", game, key, samples, check, local=local)

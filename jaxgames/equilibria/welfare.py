@@ -1,35 +1,41 @@
 """What a joint action costs the players, and what each would gain by leaving it."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgames.equilibria.expectation import SAMPLES, Expectation, Group, standing
+from jaxgames.equilibria.expectation import SAMPLES, Expectation, standing
+from jaxgames.equilibria.goals import Minimum
+from jaxgames.equilibria.inequality import epsilon
+from jaxgames.equilibria.linearization import in_batches
 from jaxgames.equilibria.points import (
     Equilibrium,
     EquilibriumError,
     checked,
-    minimize,
     nash,
-    player_batch,
     ready,
+    searched,
     social_optimum,
+    solved,
 )
 from jaxgames.problem import checks, keys
 from jaxgames.problem.game import Game
-from jaxgames.problem.players import player, size, vector, with_player
+from jaxgames.problem.players import add_scaled, player, size, subtract, vector, with_player
 from jaxgames.problem.prepared import PreparedGame
 from jaxgames.tracing.arrays import is_traced
 from jaxgames.tracing.compiling import compiled
 from jaxgames.types import Action, JointAction, Key, Player
 
+_QUADRATURE_POINTS = 16
+
 
 def _arguments(
     game: Game, purpose: str, x: JointAction, key: Key | None, derivative: bool = True
 ) -> tuple[PreparedGame, Any, jax.Array]:
-    game = ready(game, purpose) if derivative else standing(game, purpose, derivative=False)
+    game = ready(game, purpose, is_verified=True) if derivative else standing(game, purpose, derivative=False)
     return game, game.as_action(x.x if isinstance(x, Equilibrium) else x, "x"), keys.fixed_or(key)
 
 
@@ -40,12 +46,18 @@ def _expected_loss(game: PreparedGame, x: JointAction, key: jax.Array, *, sample
 
 
 def expected_loss(game: Game, x: JointAction, *, key: Key | None = None, samples: int = SAMPLES) -> jax.Array:
-    """L_i(x) for each player. `key` and `samples` are as in `nash`."""
+    """L_i(x) for each player. `key` and `samples` are as in `nash`.
+
+    Example:
+        >>> print(jg.expected_loss(jg.games.cournot(2), [20.0, 0.0]).round())
+        [-1200.     0.]
+    """
     arguments = _arguments(game, "expected_loss", x, key, derivative=False)
     return _expected_loss(*arguments, samples=checks.count(samples, "samples"))
 
 
-def _respond(game: PreparedGame, expectation: Expectation, i: Player, x: JointAction) -> Equilibrium:
+def _response_goal(game: PreparedGame, x: JointAction, *, key: Key, i: Player, samples: int) -> Minimum:
+    expectation = Expectation(game.unconstrained().without_offsets(), key, samples)
     feasible, own = expectation.game.set_of(i), player(x, i)
 
     def constraint(action: Action) -> jax.Array:
@@ -56,67 +68,113 @@ def _respond(game: PreparedGame, expectation: Expectation, i: Player, x: JointAc
         rounding = 1000 * jnp.finfo(game.dtype).eps * (1 + jnp.abs(jax.jvp(g, [x], [x])[1]))
         return g(with_player(x, i, action)) - jax.lax.stop_gradient(jnp.where((g(x) > 0) & (g(x) <= rounding), g(x), 0))
 
-    def gradient(action: Action, group: Group) -> Action:
-        return expectation.gradient(i, with_player(x, i, action), group=group)
+    return Minimum(
+        expectation,
+        lambda action, group: expectation.loss(i, with_player(x, i, action), group),
+        lambda action, group: expectation.gradient(i, with_player(x, i, action), group=group),
+        feasible.project,
+        game.origin and constraint,
+        lambda action: with_player(x, i, action),
+        own,
+        np.arange(size(own)) * feasible.separable,
+    )
 
-    blocks = np.arange(size(own)) * feasible.separable
-    found = minimize(expectation, gradient, feasible.project, own, blocks, game.origin and constraint)
-    return found.replace(x=found.x[0], stderr=found.stderr[0])
+
+def _respond(
+    game: PreparedGame, x: JointAction, key: Key, i: Player, *, samples: int, local: bool, thorough: bool
+) -> tuple[Equilibrium, jax.Array]:
+    pose = functools.partial(_response_goal, key=key, i=i, samples=samples)
+    found, ran_off = solved(pose, [game, x], local=local, thorough=thorough)
+    return found.replace(x=found.x[0], stderr=found.stderr[0]), ran_off
 
 
-@compiled
 def _best_response(
-    game: PreparedGame, x: JointAction, key: jax.Array, *index: Player, i: int | None, samples: int
+    game: PreparedGame, x: JointAction, key: Key, *index: Player, i: int | None, **options: Any
 ) -> Equilibrium:
-    expectation = Expectation(game.unconstrained(), key, samples)
-    return _respond(game, expectation, index[0] if i is None else i, game.players_only(x))
+    return _respond(game, game.players_only(x), key, index[0] if i is None else i, **options)[0]
 
 
-def best_response(game: Game, i: int, x: JointAction, *, key: Key | None = None, samples: int = SAMPLES) -> Action:
-    """Player i's action with the least expected loss when the others keep theirs in `x`."""
+def best_response(
+    game: Game, i: int, x: JointAction, *, key: Key | None = None, samples: int = SAMPLES, local: bool = False
+) -> Action:
+    """Player i's action with the least expected loss when the others keep theirs in `x`. Options as in `nash`.
+
+    Example:
+        >>> print(jg.best_response(jg.games.cournot(2), 0, [0.0, 30.0]).round(2))
+        20.0
+    """
     i = i if is_traced(i) else checks.count(i, "i", 0)
-    game, x, key = _arguments(game, "best_response", x, key)
-    original, samples = game.unconstrained(), checks.count(samples, "samples")
+    arguments = _arguments(game, "best_response", x, key)
+    original, samples = arguments[0].unconstrained(), checks.count(samples, "samples")
     if not is_traced(i):
         checks.require(i < original.players, "i", f"below the number of players, {original.players}", i)
-    if original.shares_trace:
-        found = _best_response(game, x, key, jnp.int32(i), i=None, samples=samples)
-    else:
-        found = _best_response(game, x, key, i=checks.count(i, "i", 0), samples=samples)
+    index, fixed = (
+        ([i if is_traced(i) else np.int32(i)], None) if original.shares_trace else ([], checks.count(i, "i", 0))
+    )
+    options = {"i": fixed, "samples": samples, "local": local}
+    found = searched(_best_response, (*arguments, *index), lambda found: found.converged, **options)
     return checked(found, "best response", True).x
 
 
-@compiled
-def _exploitability(game: PreparedGame, x: JointAction, key: jax.Array, *, samples: int) -> jax.Array:
+def _gain(expectation: Expectation, i: Player, x: JointAction, action: Action) -> jax.Array:
+    """What player i saves by moving to this action."""
+    before, after = (expectation.loss(i, y) for y in (x, with_player(x, i, action)))
+    own, (places, weights) = player(x, i), np.polynomial.legendre.leggauss(_QUADRATURE_POINTS)
+    move = subtract(action, own)
+
+    def slope(share: jax.Array) -> jax.Array:
+        return vector(expectation.gradient(i, with_player(x, i, add_scaled(own, share, move)))) @ vector(move)
+
+    slopes = in_batches(slope, jnp.asarray((places + 1) / 2, before.dtype), 1)
+    integral = jax.lax.stop_gradient(-slopes @ jnp.asarray(weights / 2, before.dtype))
+    # The integral of the gradient is blind to any constant in the loss. It is the finer measure where both agree.
+    correction = integral - jax.lax.stop_gradient(before - after)
+    agree = jnp.abs(correction) <= 8 * epsilon(before) * (jnp.abs(before) + jnp.abs(after))
+    return before - after + jnp.where(agree, correction, 0)
+
+
+def _exploitability(game: PreparedGame, x: JointAction, key: Key, *, samples: int, **options: bool) -> jax.Array:
     original, x = game.unconstrained(), game.players_only(x)
-    expectation = Expectation(original, key, samples)
+    expectation = Expectation(original.without_offsets(), key, samples)
 
     def gain(i: Player) -> jax.Array:
-        found = _respond(game, expectation, i, x)
-        difference = expectation.loss(i, x) - expectation.loss(i, with_player(x, i, found.x))
-        unbounded = (jnp.abs(vector(found.x)).max() > 1e15) & (difference > 0)
-        return jnp.where(found.converged, difference, jnp.where(unbounded, jnp.inf, jnp.nan))
+        found, ran_off = _respond(game, x, key, i, samples=samples, **options)
+        failure = jnp.where(ran_off & options["thorough"], jnp.inf, jnp.nan)
+        return jnp.where(found.converged, _gain(expectation, i, x, found.x), failure)
 
-    return original.map_numbers(gain, batch_size=player_batch(original))
+    # Side by side, every player would wait for the hardest search, and hold its own copies of the joint action.
+    return original.map_numbers(gain, batch_size=1)
 
 
-def exploitability(game: Game, x: JointAction, *, key: Key | None = None, samples: int = SAMPLES) -> jax.Array:
+def exploitability(
+    game: Game, x: JointAction, *, key: Key | None = None, samples: int = SAMPLES, local: bool = False
+) -> jax.Array:
     """How much each player lowers its expected loss by a best response to `x`; infinite if there is no limit.
 
-    At an infeasible `x` it can be negative.
+    At an infeasible `x` it can be negative. The options are those of `nash`.
+
+    Example:
+        >>> print(jg.exploitability(jg.games.cournot(2), [0.0, 30.0]).round())
+        [600.   0.]
     """
-    gains = _exploitability(*_arguments(game, "exploitability", x, key), samples=checks.count(samples, "samples"))
+    arguments, samples = _arguments(game, "exploitability", x, key), checks.count(samples, "samples")
+    gains = searched(_exploitability, arguments, lambda gains: not np.isnan(gains).any(), samples=samples, local=local)
     if not is_traced(gains) and np.isnan(gains).any():
         raise EquilibriumError(
-            f"found no best response for player {np.argmax(np.isnan(gains))}: its loss may have no minimum, or x may "
-            "be at a maximum or a saddle of it"
+            f"found no best response for player {np.argmax(np.isnan(gains))}: its loss may have no minimum, or may not "
+            "be finite at x"
         )
     return gains
 
 
 def price_of_anarchy(game: Game, *, key: Key | None = None, samples: int = SAMPLES) -> jax.Array:
-    """Nash's total loss over the optimum's if both are positive, and the inverse if both are negative: at least 1."""
-    game = ready(game, "price_of_anarchy")
+    """Nash's total loss over the optimum's if both are positive, and the inverse if both are negative: at least 1.
+
+    Example:
+        >>> print(jg.price_of_anarchy(jg.games.cournot(2)).round(2))
+        1.07
+    """
+    game = ready(game, "price_of_anarchy", is_verified=True)
     options: dict[str, Any] = {"key": key, "samples": samples}
     selfish, best = (expected_loss(game, find(game, **options), **options).sum() for find in (nash, social_optimum))
     comparable = jnp.sign(selfish) * jnp.sign(best) > 0

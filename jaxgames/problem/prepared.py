@@ -1,6 +1,7 @@
 """A game whose functions are traced and checked: a pytree of arrays, whose structure says what it computes."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NoReturn
 
 import jax
@@ -9,11 +10,13 @@ import jax.numpy as jnp
 from jaxgames.problem import keys
 from jaxgames.problem.distributions import Objective, batch_mean
 from jaxgames.problem.game import Game
-from jaxgames.problem.players import is_tuple, player, row, with_player
+from jaxgames.problem.players import is_tuple, player, row, setting, with_player
 from jaxgames.problem.sets import Set, no_interior
 from jaxgames.tracing.arrays import is_key
+from jaxgames.tracing.domains import may_give_nan
 from jaxgames.tracing.guard import Guard
 from jaxgames.tracing.node import Node, dynamic_leaves, with_dynamic_leaves
+from jaxgames.tracing.offsets import without_offset
 from jaxgames.tracing.rows import gradient_row
 from jaxgames.tracing.traced import Traced
 from jaxgames.types import Action, Array, ByPlayer, JointAction, Key, Numbers, Params, Player, PyTree, Shapes, Step
@@ -81,6 +84,51 @@ class PreparedGame(Game):
         for i in self.controlled:
             others = with_player(others, i, player(own, i))
         return others
+
+    def without_offsets(self) -> "PreparedGame":
+        """The game without the constant terms of its losses, whose size would hide their changes in rounding."""
+
+        def stripped(loss: "TracedFunction", players: Sequence[int]) -> "TracedFunction":
+            leaves = [len(jax.tree.leaves((self.x0, self.observation_shape(i)))) for i in players]
+            return TracedFunction(
+                tuple(
+                    own.unchecked(traced=without_offset(own.traced, n))
+                    for own, n in zip(loss.traces, leaves, strict=True)
+                )
+            )
+
+        if is_tuple(self.loss):
+            return self.unchecked(loss=tuple(stripped(loss, [i]) for i, loss in enumerate(self.loss)))
+        return self.unchecked(loss=stripped(self.loss, self.distinct_players))
+
+    def _gives_nan(self, function: object, i: int, last: PyTree, *, by_last: bool) -> bool:
+        """For a function of (params, i, x, last): as the actions vary, and the params under dynamics."""
+        if not isinstance(function, TracedFunction):
+            return False
+        traced, count = entry(function.traces, i).traced, len(jax.tree.leaves(last))
+        first = 1 if self.dynamics else len(traced.arguments) - count - len(jax.tree.leaves(self.x0))
+        return may_give_nan(traced, range(first, len(traced.arguments) - (0 if by_last else count)))
+
+    @property
+    def loss_may_be_nan(self) -> bool:
+        return any(
+            self._gives_nan(setting(self.loss, i), i, self.observation_shape(i), by_last=True)
+            for i in self.distinct_players
+        )
+
+    def data_may_be_nan(self, *, by_noise: bool) -> bool:
+        """Through the actions, or `by_noise` also through the draws alone."""
+        return any(
+            self._gives_nan(self.distribution_of(i).sample, i, 0, by_last=by_noise) for i in self.distinct_players
+        )
+
+    def is_defined(self, x: JointAction, data: ByPlayer) -> jax.Array:
+        """Whether all losses are finite at x, on one observation for each player."""
+        return jnp.isfinite(self.map_numbers(lambda i, z: self.loss_of(i)(x, z), data)).all()
+
+    def draw(self, x: JointAction, key: Key) -> ByPlayer:
+        """One observation for each player, all from one key."""
+        return self.map(lambda i: self.distribution_of(i).sample(self.params, i, x, key))
 
     def key_of(self, i: Player, key_data: jax.Array, stream: int, step: Step) -> Key:
         """The key of player i's draw; see `keys.stream`."""

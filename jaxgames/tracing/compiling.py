@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 
 import jax
 
-from jaxgames.tracing.arrays import full_precision, settings, shape_of, signature
+from jaxgames.tracing.arrays import full_precision, is_on_cpu, settings, shape_of, signature
 from jaxgames.tracing.caches import Cache, cached
 from jaxgames.tracing.fingerprint import array_digest
 from jaxgames.tracing.primitives import Trait
@@ -34,13 +34,15 @@ def past_jax_caches() -> contextlib.AbstractContextManager[None]:
 
 
 @cached
-def _jitted(function: Callable[..., PyTree], structure: Structure, *options: tuple[str, object]) -> jax.stages.Wrapped:
+def _jitted(
+    function: Callable[..., PyTree], structure: Structure, level: int | None, *options: tuple[str, object]
+) -> jax.stages.Wrapped:
     def flat(*leaves: jax.Array) -> PyTree:
         with full_precision():
             return function(*structure.unflatten(leaves), **dict(options))
 
     flat.__name__ = OWN_CALL + function.__name__
-    return jax.jit(flat)
+    return jax.jit(flat, compiler_options=None if level is None else {"xla_backend_optimization_level": level})
 
 
 @cached
@@ -50,16 +52,17 @@ def _compiled_by(
     return compile_lowered(jitted.lower(*shapes))
 
 
-def compiled(function: Function, compile_lowered: Compile | None = None) -> Function:
+def compiled(function: Function, compile_lowered: Compile | None = None, *, lightly: bool = False) -> Function:
     """`jax.jit` for library code: positional arguments are pytrees, and keywords are static.
 
     With `compile_lowered`, which can choose XLA's options after seeing the program, the arguments must be concrete.
+    So must they be `lightly`, which on a CPU halves the time to compile a long program of small operations.
     """
 
     @functools.wraps(function)
     def call(*arguments: PyTree, **options: object) -> PyTree:
         leaves, structure = jax.tree.flatten(arguments)
-        jitted = _jitted(function, structure, *options.items())
+        jitted = _jitted(function, structure, 1 if lightly and is_on_cpu() else None, *options.items())
         if compile_lowered:
             return _compiled_by(compile_lowered, jitted, tuple(map(shape_of, leaves)), settings())(*leaves)
         if not _generation.value:

@@ -35,6 +35,10 @@ class Trait(enum.IntFlag):
     CUSTOM_RULE = enum.auto()
     # Runs its body many times.
     LOOP = enum.auto()
+    # Continuous, with a slope that jumps.
+    KINKS = enum.auto()
+    # Gives no NaN for any finite operands. The inverse error function is here because normal draws stay in its range.
+    TOTAL = enum.auto()
 
 
 _COMPARISONS = "eq ge gt le lt ne"
@@ -61,6 +65,12 @@ _NAMES = {
     Trait.CALL: "checkpoint closed_call custom_jvp_call custom_vjp_call jit remat2",
     Trait.CUSTOM_RULE: "custom_jvp_call custom_vjp_call",
     Trait.LOOP: "scan while",
+    Trait.KINKS: "abs clamp cummax cummin max min reduce_max reduce_min",
+    Trait.TOTAL: f"""{_MOVES} {_ROUNDINGS} {_SCATTERS} abs add add_any asinh atan atan2 bitcast_convert_type cbrt clamp
+        conv_general_dilated convert_element_type copy cos cosh cummax cummin cumprod cumsum dot_general dynamic_slice
+        dynamic_update_slice erf erf_inv erfc exp exp2 expm1 gather integer_pow iota logistic max min mul neg
+        one_minus_square reduce_max reduce_min reduce_prod reduce_sum select_n sign sin sinh sort square stop_gradient
+        sub tan tanh top_k""",
 }
 TRAITS = {
     name: sum(trait.value for trait, names in _NAMES.items() if name in names.split())

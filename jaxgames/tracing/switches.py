@@ -12,6 +12,12 @@ from jaxgames.tracing.traced import Traced
 
 # A fact is a set of bits: the groups of arguments that a value depends on, and whether a switch came before it.
 _SWITCHED = 1
+_KINDS = {
+    "a sorting": "argmax argmin sort top_k",
+    "a rounding": "ceil convert_element_type floor rem round",
+    "a sign": "sign",
+    "a loop's test": "while",
+}
 
 
 def _is_switch(op: Op) -> bool:
@@ -51,10 +57,27 @@ class _Switches(Analysis[int]):
         return found | _SWITCHED if switches else found
 
 
-def has_switch(traced: Traced, *groups: slice) -> bool:
-    """Whether a result depends on a case that these groups of leaves of the arguments all help to decide."""
+def switched_results(traced: Traced, *groups: slice) -> list[bool]:
+    """For each result, whether it depends on a case that these groups of leaves of the arguments all help to decide."""
     bits = {slot: 2 << number for number, group in enumerate(groups) for slot in traced.arguments[group]}
     analysis = _Switches(sum(2 << number for number in range(len(groups))))
-    return any(
-        fact & _SWITCHED for fact in analysis.follow(traced.graph, [bits.get(s, 0) for s in traced.graph.inputs])
-    )
+    facts = analysis.follow(traced.graph, [bits.get(slot, 0) for slot in traced.graph.inputs])
+    return [bool(fact & _SWITCHED) for fact in facts]
+
+
+def has_switch(traced: Traced, *groups: slice) -> bool:
+    return any(switched_results(traced, *groups))
+
+
+def switch_names(traced: Traced) -> str:
+    """The kinds of operation on floats that choose between cases in this function, in words."""
+    ops = (op for op in traced.graph.walk() if _is_switch(op) and any(is_float(slot.aval) for slot in op.inputs))
+    words = (next((word for word, names in _KINDS.items() if op.name in names.split()), "a comparison") for op in ops)
+    return " or ".join(dict.fromkeys(words))
+
+
+def has_open_loop(traced: Traced, variables: slice) -> bool:
+    """Whether these leaves of the arguments may decide how long a loop runs."""
+    graph = traced.graph.inlined()
+    reached = graph.dependents(traced.arguments[variables])
+    return any(inner.name == "while" for op in graph.ops if not reached.isdisjoint(op.inputs) for inner in op.walk())

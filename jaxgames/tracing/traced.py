@@ -80,7 +80,8 @@ def trace(function: Callable[..., PyTree], *arguments: Shapes, capture_floats: b
         value = slot.constant
         if value is None or isinstance(value, jax.Array) or slot.aval.shape:
             return value is not None
-        return capture_floats and is_float(slot.aval) and not (slot in exponents and value in (-1, -0.5, 0.5, 2, 3))
+        is_number = capture_floats and is_float(slot.aval) and not np.isnan(value)
+        return is_number and not (slot in exponents and value in (-1, -0.5, 0.5, 2, 3))
 
     slots = [slot for slot in graph.reads() if is_captured(slot)]
     captured = [

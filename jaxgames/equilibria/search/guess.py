@@ -39,7 +39,7 @@ def _by_inverse(problem: Inequality, start: jax.Array) -> tuple[jax.Array, jax.A
     """One projected Newton step. When the same Jacobian recurs in a loop, its inverse is computed only once."""
     local = Linearization(problem, start)
     x = problem.project(start - jnp.linalg.inv(local.matrix) @ local.value)
-    return x, _solves(local, x, problem.field(x), start) & ~local.concave.any()
+    return x, _solves(local, x, problem.field(x), start) & ~local.concavity.any()
 
 
 def _descend(
@@ -90,7 +90,7 @@ def _by_descent(problem: Inequality, start: jax.Array) -> tuple[jax.Array, jax.A
 
 
 def guess(problem: Inequality, start: jax.Array) -> tuple[jax.Array, Any]:
-    """Arguments for `find_root`: a solution and True, or `start` and False."""
+    """A solution and True, or `start` and False."""
     attempt = _by_inverse if len(start) <= _LARGEST_INVERSE and problem.is_affine else _by_descent
     x, solved = attempt(*jax.lax.stop_gradient((problem, start)))
     return jnp.where(solved, x, start), solved

@@ -1,0 +1,1 @@
+"""Methods that propose a solution. None of them judges its own result."""
