@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from jaxgames import theory
 from jaxgames.algorithms import schedules
 from jaxgames.algorithms.adaptive_gradient import adaptive_gradient
-from jaxgames.algorithms.averaging import confidence_interval
 from jaxgames.algorithms.certainty_equivalent import certainty_equivalent
+from jaxgames.algorithms.confidence import confidence_interval
 from jaxgames.algorithms.derivative_free import derivative_free
 from jaxgames.algorithms.extragradient import extragradient
 from jaxgames.algorithms.optimistic_gradient import optimistic_gradient

@@ -1,87 +1,86 @@
-"""Iterate averaging, and confidence intervals from the path of the average."""
-
-from typing import Any
+"""The running average of the iterates."""
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jaxgames.problem import checks
-from jaxgames.tracing.caches import cached
+from jaxgames.algorithms.confidence import Evidence, path_rate
+from jaxgames.problem.players import size, vector
 from jaxgames.tracing.node import Node
-from jaxgames.types import JointAction, Numbers, PyTree
+from jaxgames.types import JointAction, Numbers, Step
+
+# The squared bias, in standard errors, that a settled run shows, and the forgetting for each unit beyond.
+_USUAL_EXCESS, _HASTE = 0.1, 5
 
 
-def _rates(step: Numbers) -> tuple[Any, Any]:
-    """Running means with these rates weigh step t by t and by t⁴."""
-    return 2 / (step + 2), 5 / (step + 5)
+class Window(Node):
+    """How many iterates the average is worth, when that follows the run.
+
+    The mean gradient over the averaged steps is the curvature times the bias that the start has left in their mean. So
+    the average forgets quickly while that mean stands out from the noise, and hardly at all afterwards.
+
+    Attributes:
+        count: the next iterate gets one over this as its weight.
+        lean: the mean gradient, without the part that the constraints hold back.
+    """
+
+    count: Numbers
+    lean: JointAction
+
+    def after(self, gradient: JointAction, power: JointAction, forgetting: Numbers) -> "Window":
+        """`power` is the gradient's mean square. With the least `forgetting` p, step t has a weight of tᵖ."""
+        lean = jax.tree.map(lambda mean, new: mean + (new - mean) / self.count, self.lean, gradient)
+        squares = jax.tree.map(
+            lambda mean, new, power: jnp.where(
+                (new != 0) & (power > 0), mean**2 / jnp.where(power > 0, power, 1), 0
+            ).sum(),
+            lean,
+            gradient,
+            power,
+        )
+        excess = self.count * vector(squares).sum() / size(lean)
+        dropped = forgetting + _HASTE * jnp.maximum(excess - _USUAL_EXCESS, 0)
+        # The count settles at t / (1 + dropped), and falls quickly where that is far too slow.
+        loss = dropped / (1 + dropped) + jnp.maximum(dropped - 4, 0) / 4
+        return Window(self.count + 1 - jnp.minimum(loss, self.count / 2), lean)
 
 
 class Average(Node):
-    """The mean x̄_t of the iterates with weights proportional to t, which forgets the start quickly.
+    """The mean x̄_t of the iterates. Without a `window`, step t has a weight of t.
 
     Attributes:
         mean: x̄_t.
         rounding: what float addition has lost from `mean`; without it a long run's average stalls.
-        lag: the mean of the earlier x̄_s, with weights s⁴, minus x̄_t.
-        variance: their variance under those weights.
+        lag: the mean of the recent x̄_s, minus x̄_t.
+        variance: their variance.
+        evidence: what a confidence interval needs besides, if the method can have one.
     """
 
-    mean: PyTree
-    rounding: PyTree
-    lag: PyTree
-    variance: Numbers
+    mean: JointAction
+    rounding: JointAction
+    lag: JointAction
+    variance: JointAction
+    window: Window | None = None
+    evidence: Evidence | None = None
 
     @staticmethod
-    def start(x: JointAction) -> "Average":
-        zeros = jax.tree.map(jnp.zeros_like, x)
-        return Average(x, zeros, zeros, zeros)
+    def start(x: JointAction, has_window: bool, has_evidence: bool) -> "Average":
+        zeros, one = jax.tree.map(jnp.zeros_like, x), jnp.ones((), jax.tree.leaves(x)[0].dtype)
+        evidence = Evidence(0 * one, zeros, zeros, zeros, zeros) if has_evidence else None
+        return Average(x, zeros, zeros, zeros, Window(one, zeros) if has_window else None, evidence)
 
-    def add(self, x: JointAction, step: Numbers) -> "Average":
-        rate, path_rate = _rates(step)
+    def add(self, x: JointAction, before: JointAction, gradient: JointAction, step: Step) -> "Average":
+        """`x` is the new iterate, which the `gradient` at the one `before` has led to."""
+        rate = 2 / (step + 2) if self.window is None else 1 / self.window.count
+        recent = path_rate(rate)
 
-        def add_leaf(value: PyTree, mean: PyTree, rounding: PyTree, lag: PyTree, variance: Numbers) -> list[Any]:
+        def add_leaf(
+            value: jax.Array, mean: jax.Array, rounding: jax.Array, lag: jax.Array, variance: jax.Array
+        ) -> list[jax.Array]:
             change = rate * (value - mean - rounding)
             new = mean + (change + rounding)
-            gap = change - lag
-            kept = 1 - path_rate
-            return [new, change + rounding - (new - mean), -kept * gap, kept * (variance + path_rate * gap * gap)]
+            gap, kept = change - lag, 1 - recent
+            return [new, change + rounding - (new - mean), -kept * gap, kept * (variance + recent * gap * gap)]
 
         updated = jax.tree.map(add_leaf, x, self.mean, self.rounding, self.lag, self.variance)
-        return Average(*jax.tree.transpose(jax.tree.structure(x), jax.tree.structure([0] * 4), updated))
-
-
-@cached
-def _pivots() -> np.ndarray:
-    """Draws of |x̄ − x*| / sqrt(variance + lag²), whose limit law is the same in every game."""
-    generator = np.random.default_rng(0)
-    mean, lag, variance = np.zeros((3, 50_000))
-    for step in range(200):
-        rate, path_rate = _rates(step)
-        change = rate * (generator.standard_normal(mean.shape) - mean)
-        mean, gap = mean + change, change - lag
-        lag, variance = -(1 - path_rate) * gap, (1 - path_rate) * (variance + path_rate * gap**2)
-    return np.abs(mean) / np.sqrt(variance + lag**2)
-
-
-def confidence_interval(run: Any, level: float = 0.95) -> tuple[Any, Any]:
-    """Lower and upper bounds for each coordinate of the equilibrium, from one averaged run.
-
-    The width comes from how much the running average has wandered (random scaling), so it needs no model of the
-    noise. It is asymptotic: it holds at an interior equilibrium, once the run has forgotten its start.
-
-    Args:
-        run: a `Run` or `Learner` of an averaging `stochastic_gradient`, or of `repeated_gradient` for the stable point.
-        level: the share of runs in which a coordinate's interval holds the truth.
-    """
-    checks.require(0.5 <= level <= 0.999, "level", "between 0.5 and 0.999", level)
-    state = getattr(run, "state", None)
-    average = getattr(state, "average", None)
-    if average is None or not getattr(state, "unbiased", False):
-        raise ValueError(
-            "run must be a Run or Learner of stochastic_gradient or repeated_gradient with averaging "
-            f"(no step_size, or average=True), got {checks.describe(run)} without it"
-        )
-    critical = float(np.quantile(_pivots(), level))
-    width = jax.tree.map(lambda lag, variance: critical * jnp.sqrt(variance + lag**2), average.lag, average.variance)
-    return jax.tree.map(jnp.subtract, average.mean, width), jax.tree.map(jnp.add, average.mean, width)
+        parts = jax.tree.transpose(jax.tree.structure(x), jax.tree.structure([0] * 4), updated)
+        return Average(*parts, self.window, self.evidence and self.evidence.add(x, before, gradient, parts[0], rate))

@@ -25,6 +25,8 @@ class DerivativeFree(Descent):
     radius: Rate
     feedback: str
     uses = "loss"
+    # The noise of the estimate grows with the jitter that it causes.
+    stretch = 3
     rate_fields = ("step_size", "radius")
 
     def check(self, game: PreparedGame, step: Numbers) -> Validity:
@@ -37,6 +39,9 @@ class DerivativeFree(Descent):
         room = checks.numpy_for(room).asarray(room, game.dtype)
         expected = f"less than that of the largest ball in the feasible set, {checks.describe(room.squeeze())}"
         return valid & checks.require(radius < room, "radius", expected, radius)
+
+    def exploration(self, i: Player, step: Step) -> Numbers:
+        return rates.at(self.radius, step, i)
 
     def project(self, game: PreparedGame, i: Player, action: Action, step: Step) -> JointAction:
         return game.set_of(i).shrunk(rates.at(self.radius, step, i)).project(action)

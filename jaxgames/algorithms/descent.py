@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgames.algorithms import optimizers, rates
+from jaxgames.algorithms import distance_over_gradients, optimizers, rates
 from jaxgames.algorithms.auto_step import AutoStep
 from jaxgames.algorithms.averaging import Average
+from jaxgames.algorithms.distance_over_gradients import DistanceOverGradients
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
 from jaxgames.problem import checks
-from jaxgames.problem.players import add_scaled
+from jaxgames.problem.players import add_scaled, row, squared_norm
 from jaxgames.problem.prepared import PreparedGame
 from jaxgames.tracing.node import Node
 from jaxgames.tracing.snapshot import is_library_code
@@ -31,6 +32,9 @@ from jaxgames.types import (
     Validity,
 )
 
+# Under a discount, the default step size stops ageing after so many times the steps that the method remembers.
+_REMEMBERED = 6
+
 
 class DescentState(Node):
     """What every gradient method remembers. Each adds its own in a subclass.
@@ -39,14 +43,12 @@ class DescentState(Node):
         x: the current iterate.
         stepper: each player's optimiser state, or the memory of the default step size.
         average: the average of the iterates, if the method reports that.
-        unbiased: whether the gradient's errors are independent with mean zero, as confidence intervals need.
     """
 
     _: dataclasses.KW_ONLY
     x: JointAction
     stepper: ByPlayer = None
     average: Average | None = None
-    unbiased: bool = False
 
 
 State = TypeVar("State", bound=DescentState)
@@ -60,6 +62,11 @@ class Descent(Algorithm):
     optimizer: Optimizer = None
     average: bool | None = None
     batch_size: int = 1
+    # Whether the gradient's errors are independent with mean zero, as confidence intervals need.
+    is_unbiased: ClassVar[bool] = False
+    # For the default step size: the `stretch` of `AutoStep`, and the least `forgetting` of the average's `Window`.
+    stretch: ClassVar[float] = 4
+    least_forgetting: ClassVar[float] = 0
     # The fields that may hold a schedule.
     rate_fields: ClassVar[tuple[str, ...]] = ("step_size",)
 
@@ -68,7 +75,12 @@ class Descent(Algorithm):
         checks.instance(self.average, "average", (bool, type(None)), "True, False or None")
         if hasattr(self.step_size, "update") and hasattr(self.step_size, "init"):
             raise TypeError("step_size must be a number or a schedule, got an optimiser; pass it as optimizer=")
-        if self.step_size is not None:
+        if isinstance(self.step_size, str):
+            checks.one_of(self.step_size, "step_size, as a string,", (distance_over_gradients.NAME,))
+            checks.require(
+                self.optimizer is None, "optimizer", f"None with step_size={self.step_size!r}", self.optimizer
+            )
+        elif self.step_size is not None:
             self._set(step_size=rates.clean(self.step_size, "step_size", or_zero=True))
         if hasattr(self.optimizer, "update"):
             if self.step_size is not None:
@@ -82,7 +94,7 @@ class Descent(Algorithm):
                 raise ValueError("step_size must be given for an optimizer factory to receive, got None")
 
     def check(self, game: PreparedGame, step: Numbers) -> Validity:
-        return rates.check(self.step_size, "step_size", game, step, or_zero=True)
+        return isinstance(self.step_size, str) or rates.check(self.step_size, "step_size", game, step, or_zero=True)
 
     @property
     def has_schedule(self) -> bool:
@@ -96,6 +108,10 @@ class Descent(Algorithm):
     @property
     def discount(self) -> Numbers:
         """The weight per step that the past keeps, for a method that tracks a moving equilibrium; else None."""
+        return None
+
+    def exploration(self, i: Player, step: Step) -> Numbers:
+        """How far player i strays from its iterate on purpose, if it does."""
         return None
 
     def project(self, game: PreparedGame, i: Player, action: Action, step: Step) -> JointAction:
@@ -120,11 +136,14 @@ class Descent(Algorithm):
             if rates.is_schedule(self.step_size):
                 optimizers.check_follows_schedule(self.optimizer, zero, game.action_shape(0))
         elif self.step_size is None:
-            stepper = game.map(lambda i, own: AutoStep.start(own, self.discount), x)
+            stepper = game.map(lambda i, own: AutoStep.start(own, game.set_of(i), self.exploration(i, zero)), x)
+        elif isinstance(self.step_size, str):
+            stepper = game.map(lambda i, own: DistanceOverGradients.start(own, self.discount), x)
         stationary = game.dynamics is None and self.discount is None
-        untuned = self.step_size is None and self.optimizer is None
+        untuned = stepper is not None and self.optimizer is None
         averaged = (untuned and stationary and game.has_data) if self.average is None else self.average
-        return kind(x=x, stepper=stepper, average=Average.start(x) if averaged else None, **own)
+        average = Average.start(x, untuned and self.step_size is None, self.is_unbiased) if averaged else None
+        return kind(x=x, stepper=stepper, average=average, **own)
 
     def ask(self, game: PreparedGame, state: AlgorithmState, turn: Turn) -> Sequence[JointAction]:
         return [state.x]
@@ -152,12 +171,69 @@ class Descent(Algorithm):
                     stepper = optimizers.with_current_rate(optimizer, stepper, own)
                 moved, stepper = optimizers.update(optimizer, stepper, own, slope, loss)
                 return list(optimizers.projected(stepper, moved, project))
-            if self.step_size is None:
+            if isinstance(self.step_size, str):
                 stepper = stepper.after(own, start, slope, self.discount)
-            step_size = stepper.step_size if self.step_size is None else rates.at(self.step_size, turn.step, i)
+            step_size = stepper.step_size if stepper else rates.at(self.step_size, turn.step, i)
             return [project(add_scaled(own, -step_size, slope)), stepper]
 
-        actions, stepper = game.unzip(game.map(move, state.x, gradient, seen.loss, self._start(game), state.stepper))
-        x = game.where_controlled(game.joint(actions), seen.deployed)
-        average = state.average and state.average.add(self._iterate(game, x, stepper), turn.step)
+        if self.step_size is None and self.optimizer is None:
+            x, stepper, average = self._by_default(game, state, turn, gradient, seen)
+        else:
+            actions, stepper = game.unzip(
+                game.map(move, state.x, gradient, seen.loss, self._start(game), state.stepper)
+            )
+            x, average = game.where_controlled(game.joint(actions), seen.deployed), state.average
+        if average:
+            along = game.map_actions(lambda i, slope: game.set_of(i).along(slope), gradient)
+            along = game.where_controlled(along, jax.tree.map(jnp.zeros_like, along))
+            average = average.add(
+                self._iterate(game, x, stepper), self._iterate(game, state.x, state.stepper), along, turn.step
+            )
         return state.replace(x=x, stepper=None if state.stepper is None else stepper, average=average)
+
+    def _by_default(
+        self, game: PreparedGame, state: DescentState, turn: Turn, gradient: JointAction, seen: Feedback
+    ) -> tuple[JointAction, ByPlayer, Average | None]:
+        """The next iterate with the default step size, that step size's memory, and the average with its next window."""
+
+        age = turn.step if self.discount is None else jnp.minimum(turn.step, _REMEMBERED / (1 - self.discount))
+
+        def move(i: Player, own: Action, slope: Action, direction: Action, stepper: AutoStep) -> list[PyTree]:
+            change, step_size, stepper = stepper.move(own, slope, direction, game.set_of(i), age, self.stretch)
+            moved = self.project(game, i, add_scaled(own, 1, change), turn.step + 1)
+            return [
+                moved,
+                jax.tree.map(lambda a, b, size: (a - b) / size, own, moved, step_size),
+                stepper.power,
+                stepper,
+            ]
+
+        *parts, stepper = game.unzip(
+            game.map(
+                move,
+                state.x,
+                gradient if seen.gradient is None or self.uses != "gradient" else seen.gradient,
+                gradient,
+                state.stepper,
+            )
+        )
+        moved, effective, power = map(game.joint, parts)
+        x = game.where_controlled(moved, seen.deployed)
+        if (is_safe := self._is_defined(game, x, turn, seen)) is not True:
+            # Nobody moves to where a loss is NaN, and all try shorter steps.
+            x = jax.tree.map(lambda new, old: jnp.where(is_safe, new, old), x, game.where_controlled(state.x, x))
+            stepper = game.map(lambda i, own, memory: memory.shortened(own, ~is_safe), x, stepper)
+        if not (average := state.average):
+            return x, stepper, None
+        effective = game.where_controlled(effective, jax.tree.map(jnp.zeros_like, effective))
+        assert average.window
+        return x, stepper, average.replace(window=average.window.after(effective, power, self.least_forgetting))
+
+    def _is_defined(self, game: PreparedGame, x: JointAction, turn: Turn, seen: Feedback) -> Validity:
+        """Whether the losses stay finite at x, as far as the method can tell without deploying it."""
+        can_draw = self.uses == "gradient" and game.is_cheap_to_draw
+        if seen.data is None or not (game.loss_may_be_nan or (can_draw and game.data_may_be_nan(by_noise=False))):
+            return True
+        data = game.draw(x, turn.key) if can_draw else game.map(lambda i, batch: row(batch, 0), seen.data)
+        # An x that is not finite has diverged, which must show.
+        return game.is_defined(x, data) | ~jnp.isfinite(squared_norm(x))

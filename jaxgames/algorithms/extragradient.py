@@ -29,7 +29,13 @@ class Extragradient(Descent):
         self, game: PreparedGame, state: ExtragradientState, turn: Turn, feedback: Sequence[Feedback]
     ) -> ExtragradientState:
         moved = self.descend(game, state, turn, feedback[0].gradient, feedback[0])
-        return state.replace(lookahead=moved.x) if turn.stage == 0 else moved
+        if turn.stage == 1:
+            return moved
+        if self.step_size is None and self.optimizer is None:
+            # Too long a step shows in w(y) pointing against w(x), and not against the w(y) before.
+            remembered = game.map(lambda i, old, new: old.replace(last=new.last), state.stepper, moved.stepper)
+            state = state.replace(stepper=remembered)
+        return state.replace(lookahead=moved.x)
 
 
 def extragradient(

@@ -16,7 +16,7 @@ from jaxgames.problem.players import add_scaled, is_tuple, size, unvector, vecto
 from jaxgames.problem.prepared import PreparedGame
 from jaxgames.tracing.arrays import is_float
 from jaxgames.tracing.guard import call_guarded
-from jaxgames.types import Action, ByPlayer, JointAction, Numbers, Observation, Player, PyTree, Rate, Validity
+from jaxgames.types import Action, ByPlayer, JointAction, Numbers, Observation, Player, PyTree, Rate, Step, Validity
 
 
 class ProbingState(DescentState):
@@ -50,6 +50,8 @@ class Probing(Descent):
     structure: str
     features: Callable[[Any], Any] | None
     uses = "data"
+    # Early iterates rest on a worse model.
+    stretch, least_forgetting = 3, 1.5
     rate_fields: ClassVar[tuple[str, ...]] = ("step_size", "probe_scale")
 
     def __post_init__(self) -> None:
@@ -60,6 +62,9 @@ class Probing(Descent):
 
     def check(self, game: PreparedGame, step: Numbers) -> Validity:
         return super().check(game, step) & rates.check(self.probe_scale, "probe_scale", game, step)
+
+    def exploration(self, i: Player, step: Step) -> Numbers:
+        return rates.at(self.probe_scale, step, i)
 
     def regressors(self, game: PreparedGame, x: JointAction) -> PyTree:
         """φ(x): a vector for each player, or the one vector of features."""

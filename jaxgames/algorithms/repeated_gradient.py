@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import jax
-
 from jaxgames.algorithms.descent import Descent, DescentState
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
 from jaxgames.problem.prepared import PreparedGame
@@ -13,9 +11,7 @@ from jaxgames.types import Optimizer, Rate
 class RepeatedGradient(Descent):
     uses = "data"
     target = "stable_point"
-
-    def init(self, game: PreparedGame, key: jax.Array) -> DescentState:
-        return self.first_state(DescentState, game, unbiased=True)
+    is_unbiased = True
 
     def tell(self, game: PreparedGame, state: DescentState, turn: Turn, feedback: Sequence[Feedback]) -> DescentState:
         (seen,) = feedback

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import jax
-
 from jaxgames.algorithms.descent import Descent, DescentState
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
 from jaxgames.problem.prepared import PreparedGame
@@ -11,8 +9,7 @@ from jaxgames.types import Optimizer, Rate
 
 
 class StochasticGradient(Descent):
-    def init(self, game: PreparedGame, key: jax.Array) -> DescentState:
-        return self.first_state(DescentState, game, unbiased=True)
+    is_unbiased = True
 
     def tell(self, game: PreparedGame, state: DescentState, turn: Turn, feedback: Sequence[Feedback]) -> DescentState:
         return self.descend(game, state, turn, feedback[0].gradient, feedback[0])

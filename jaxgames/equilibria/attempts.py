@@ -67,7 +67,7 @@ def _plan(goal: Goal) -> list[_Attempt]:
     """The attempts, the likeliest first."""
     size, work = len(goal.start), goal.work
     plays, signs = _affordable(16 * work, 20, 150), _affordable(work, 150, 2000)
-    steps = _affordable(work * min(size, 100) // 4, 20, MOST_STEPS)
+    steps = _affordable(goal.jacobian_work // 4, 20, MOST_STEPS)
     pivots = _affordable(work + 8 * size**2, 0, 1000 * size**2 + 10_000) if size <= MOST_VARIABLES else 0
     pivots = pivots if pivots > 10 * size else 0
     coarse = _Attempt(plays, pivots=pivots, newton=steps, finest_mesh=0.03)

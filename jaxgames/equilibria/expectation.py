@@ -155,9 +155,11 @@ class Expectation:
 
         return self.mean(i, integrand, group)
 
-    def distribution_gradient(self, i: Player, x: JointAction, y: JointAction) -> Action:
+    def distribution_gradient(self, i: Player, x: JointAction, y: JointAction, group: Group = None) -> Action:
         """H_x(y): the effect of player i's action through the distribution at x, on its loss at y."""
-        return self.mean(i, lambda average: self.game.own_gradient(lambda at: self._loss(i, average, y, at), x, i))
+        return self.mean(
+            i, lambda average: self.game.own_gradient(lambda at: self._loss(i, average, y, at), x, i), group
+        )
 
     def total_loss(self, x: JointAction, group: Group = None) -> jax.Array:
         return self.game.map_numbers(lambda i: self.loss(i, x, group)).sum()

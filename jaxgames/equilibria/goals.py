@@ -21,6 +21,7 @@ from jaxgames.equilibria.inequality import (
     tied_or_none,
     traced_at,
 )
+from jaxgames.equilibria.linearization import LARGEST_DENSE
 from jaxgames.equilibria.secants import by_group, secant_slopes
 from jaxgames.equilibria.verification.deviations import FAR, MODERATE, NEAR, Decider, Deviation, Effort
 from jaxgames.problem.players import is_tuple, player, size, unvector, vector, with_player
@@ -28,7 +29,7 @@ from jaxgames.tracing.degree import degree
 from jaxgames.tracing.switches import has_open_loop, has_switch
 from jaxgames.tracing.tables import tabulated
 from jaxgames.tracing.traced import Traced, trace
-from jaxgames.tracing.work import work
+from jaxgames.tracing.work import work, work_on
 from jaxgames.types import Action, JointAction, Player, PyTree, Validity
 
 # examine(decider, its action, its share of each further vector, effort=...)
@@ -97,6 +98,12 @@ class Goal(abc.ABC):
     def work(self) -> int:
         """Of one evaluation of the field."""
         return max(1, work(self.group_field.graph) * (1 if self.is_exact else GROUPS))
+
+    @property
+    def jacobian_work(self) -> int:
+        """Of one Jacobian, or of the products that stand in for a large one. Its columns share their draws."""
+        columns = min(len(self.start), LARGEST_DENSE)
+        return self.work + columns * work_on(self.group_field, slice(1)) * (1 if self.is_exact else GROUPS)
 
     def _is_defined(self, x: jax.Array) -> Validity:
         """A gradient can be finite where its loss is not, as that of log x is below zero."""

@@ -85,8 +85,9 @@ def _cause(game: PreparedGame, i: int, frozen: bool) -> str:
         )
     if actions or (has_switch(loss, slice(None)) and not data and distribution.smooth):
         causes.append(
-            f"Autodiff misses a jump of the loss as {' or '.join(actions or ['z'])} moves, at {switch_names(loss)}: smooth "
-            "it, for instance with a sigmoid; or make its outcome part of z and use jg.ScoreFunction; or use derivative_free."
+            f"Autodiff misses a jump of the loss as {' or '.join(actions or ['z'])} moves, at {switch_names(loss)}: "
+            "smooth it, for instance with a sigmoid; make its outcome part of z and use jg.ScoreFunction; or use "
+            "derivative_free."
         )
     if distribution.log_prob is not None and not frozen:
         causes.append("ScoreFunction's log_prob may not be the log density of its sample.")
@@ -94,7 +95,7 @@ def _cause(game: PreparedGame, i: int, frozen: bool) -> str:
 
 
 def _mismatch(game: PreparedGame, found: GradientCheck, frozen: bool) -> ValueError:
-    excess = np.nan_to_num(np.abs(found.difference - found.predicted) / found.tolerance, nan=0)
+    excess = np.nan_to_num(np.abs(found.difference - found.predicted) - found.tolerance, nan=0)
     worst = np.unravel_index(np.argmax(excess), excess.shape)
     return ValueError(
         f"w is not the gradient of player {worst[1]}'s expected loss: over a short move the loss changes by "

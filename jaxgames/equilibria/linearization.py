@@ -112,8 +112,11 @@ class Linearization:
         """γ (J + damping D) move, where γ is the step size."""
         return self.step_size(damping) * self.times(move) + damping / (1 + damping) * move
 
-    def solver(self, damping: jax.Array, unprojected: jax.Array, accuracy: float) -> Function:
-        """Inverts the derivative of y ↦ y − proj(y − γ (F(y) + damping D (y − x))), where proj gets `unprojected`."""
+    def solver(self, damping: jax.Array, unprojected: jax.Array, accuracy: float, restarts: int) -> Function:
+        """Inverts the derivative of y ↦ y − proj(y − γ (F(y) + damping D (y − x))), where proj gets `unprojected`.
+
+        The `accuracy` and the `restarts` are those of GMRES, for a large problem.
+        """
         _, through_set = jax.linearize(self.problem.project, unprojected)
         unit = jax.lax.rsqrt(self.stiffness)
 
@@ -129,7 +132,7 @@ class Linearization:
         def iterate(linear: Function, right: jax.Array) -> jax.Array:
             # GMRES takes a vector shorter than the machine epsilon for zero.
             length = first_positive(jnp.abs(right).max())
-            options = {"tol": accuracy, "restart": 60, "maxiter": 20, "solve_method": "incremental"}
+            options = {"tol": accuracy, "restart": 60, "maxiter": restarts, "solve_method": "incremental"}
             return length * jax.scipy.sparse.linalg.gmres(linear, right / length, **options)[0]
 
         return solve
@@ -137,7 +140,7 @@ class Linearization:
     def at_solution(self) -> tuple[jax.Array, Function]:
         """The step size and the solver, without damping and to full accuracy."""
         step = 1 / self.stiffness
-        return step, self.solver(jnp.zeros_like(self.x), self.x - step * self.value, 8 * epsilon(self.x))
+        return step, self.solver(jnp.zeros_like(self.x), self.x - step * self.value, 8 * epsilon(self.x), 20)
 
     def response(self, change_in_field: jax.Array) -> jax.Array:
         """How far the solution moves when F changes by this much."""

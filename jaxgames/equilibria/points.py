@@ -111,23 +111,17 @@ def searched(
         return found if is_done(found) else compiled(function, lightly=True)(*arguments, thorough=True, **options)
 
 
-def equilibrium(
-    game: PreparedGame,
-    key: Key,
-    *,
-    target: str | tuple[str, ...],
-    samples: int,
-    local: bool = False,
-    thorough: bool = True,
-) -> Equilibrium:
-    """Where no player wants to move. `target` says for all players, or for each, whether it takes its data as given."""
+def competition(game: PreparedGame, key: Key, target: str | tuple[str, ...], samples: int) -> Goal:
+    """No player wants to move. `target` says for all players, or for each, whether it takes its data as given."""
     if is_tuple(target) and game.alike:
         game = game.unchecked(unrolled=True)
+    return Competition(Expectation(game.without_offsets(), key, samples), target)
 
-    def pose(game: PreparedGame) -> Goal:
-        return Competition(Expectation(game.without_offsets(), key, samples), target)
 
-    return solved(pose, [game], local=local, thorough=thorough)[0]
+def equilibrium(
+    game: PreparedGame, key: Key, *, target: str | tuple[str, ...], samples: int, local: bool, thorough: bool
+) -> Equilibrium:
+    return solved(lambda game: competition(game, key, target, samples), [game], local=local, thorough=thorough)[0]
 
 
 def _social_optimum(game: PreparedGame, key: Key, *, samples: int, local: bool, thorough: bool) -> Equilibrium:
@@ -148,8 +142,8 @@ def _social_optimum(game: PreparedGame, key: Key, *, samples: int, local: bool, 
 def explain(found: Equilibrium, what: str) -> str:
     causes = {
         Finding.CAN_GAIN: (
-            f"where play from x0 comes to rest, a player can still gain {float(found.gain):.3g} by moving alone: its "
-            "loss has a maximum or a saddle there, a jump, or a better action farther away (local=True looks only nearby)"
+            f"at the stationary point that was found, a player can still gain {float(found.gain):.3g} by moving alone: its "
+            "loss has a maximum or a saddle there, a jump, or a better action farther away, which local=True ignores"
         ),
         Finding.LOSS_NOT_FINITE: "some loss is not finite at the stationary point reached from x0",
         Finding.RAN_OFF: "the search ran off to infinity, or to where the gradient underflows",

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxgames.problem import keys
 from jaxgames.problem.distributions import Objective, batch_mean
@@ -13,11 +14,13 @@ from jaxgames.problem.game import Game
 from jaxgames.problem.players import is_tuple, player, row, setting, with_player
 from jaxgames.problem.sets import Set, no_interior
 from jaxgames.tracing.arrays import is_key
+from jaxgames.tracing.compiling import calls_python
 from jaxgames.tracing.domains import may_give_nan
 from jaxgames.tracing.guard import Guard
 from jaxgames.tracing.node import Node, dynamic_leaves, with_dynamic_leaves
 from jaxgames.tracing.offsets import without_offset
 from jaxgames.tracing.rows import gradient_row
+from jaxgames.tracing.switches import has_open_loop
 from jaxgames.tracing.traced import Traced
 from jaxgames.types import Action, Array, ByPlayer, JointAction, Key, Numbers, Params, Player, PyTree, Shapes, Step
 
@@ -85,6 +88,10 @@ class PreparedGame(Game):
             others = with_player(others, i, player(own, i))
         return others
 
+    def of_controlled(self, numbers: jax.Array) -> jax.Array:
+        """Of one number for each player, those of the players that the method moves."""
+        return numbers if self.controlled is None else numbers[np.array(self.controlled)]
+
     def without_offsets(self) -> "PreparedGame":
         """The game without the constant terms of its losses, whose size would hide their changes in rounding."""
 
@@ -99,7 +106,7 @@ class PreparedGame(Game):
 
         if is_tuple(self.loss):
             return self.unchecked(loss=tuple(stripped(loss, [i]) for i, loss in enumerate(self.loss)))
-        return self.unchecked(loss=stripped(self.loss, self.distinct_players))
+        return self.unchecked(loss=stripped(self.loss, range(len(self.loss.traces))))
 
     def _gives_nan(self, function: object, i: int, last: PyTree, *, by_last: bool) -> bool:
         """For a function of (params, i, x, last): as the actions vary, and the params under dynamics."""
@@ -124,7 +131,15 @@ class PreparedGame(Game):
 
     def is_defined(self, x: JointAction, data: ByPlayer) -> jax.Array:
         """Whether all losses are finite at x, on one observation for each player."""
-        return jnp.isfinite(self.map_numbers(lambda i, z: self.loss_of(i)(x, z), data)).all()
+        return jnp.isfinite(self.of_controlled(self.map_numbers(lambda i, z: self.loss_of(i)(x, z), data))).all()
+
+    @property
+    def is_cheap_to_draw(self) -> bool:
+        """Whether an extra draw needs neither a loop of unknown length nor a call of the user's Python."""
+        samplers = [distribution.sample for distribution in self.distributions]
+        traces = [own.traced for sample in samplers if isinstance(sample, TracedFunction) for own in sample.traces]
+        is_costly = calls_python(traces) or any(has_open_loop(traced, slice(None)) for traced in traces)
+        return bool(samplers) and not is_costly
 
     def draw(self, x: JointAction, key: Key) -> ByPlayer:
         """One observation for each player, all from one key."""

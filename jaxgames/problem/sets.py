@@ -70,6 +70,10 @@ class Set(Node):
     def of_player(self, i: Player) -> "Set":
         return self
 
+    def along(self, gradient: Action) -> Action:
+        """The gradient, without any part that the projection would always take away."""
+        return gradient
+
     def scatter(self, around: Action, offsets: jax.Array) -> jax.Array:
         """A flat point for each vector of `offsets` in [−1, 1]: across the set if that is known to be bounded."""
         return vector(around) + (1 + jnp.abs(vector(around))) * offsets
@@ -207,6 +211,10 @@ class Simplex(Set):
 
     def check_fits(self, action: Action) -> None:
         checks.scalar(self.total, "Simplex's total (use jg.per_player for one each)")
+
+    def along(self, gradient: Action) -> Action:
+        mean = vector(gradient).mean()
+        return jax.tree.map(lambda leaf: leaf - mean, gradient)
 
     def nearest(self, action: Action) -> Action:
         flat = vector(action)

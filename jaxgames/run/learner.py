@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgames.algorithms.mixed import as_algorithm
-from jaxgames.algorithms.protocol import Feedback
+from jaxgames.algorithms.protocol import Algorithm, Feedback
 from jaxgames.problem import checks, keys
 from jaxgames.problem.cleaning import cast, clean_like
 from jaxgames.problem.game import Game
@@ -20,6 +20,7 @@ from jaxgames.problem.prepared import PreparedGame
 from jaxgames.results import archive
 from jaxgames.results.run import RunState
 from jaxgames.run import stepping
+from jaxgames.run.migration import from_version_1
 from jaxgames.run.observations import Layout, clean_players
 from jaxgames.tracing.arrays import is_float
 from jaxgames.tracing.compiling import compiled
@@ -29,7 +30,7 @@ from jaxgames.tracing.traced import trace
 from jaxgames.tracing.user_code import trace_users
 from jaxgames.types import ByPlayer, JointAction, PyTree
 
-KIND, VERSION = "learner", 1
+KIND, VERSION = "learner", 2
 
 
 class _Position(NamedTuple):
@@ -50,6 +51,14 @@ class Learner:
     Args:
         game: needs no distribution, except for methods that use w.
         players: the indices of the players that you control; by default all.
+
+    Example:
+        >>> game = jg.Game(lambda params, i, x, z: (x[i] - z) ** 2, x0=np.zeros(1))
+        >>> learner = jg.Learner(game, jg.repeated_gradient(0.25), jax.random.key(0))
+        >>> for day in range(30):
+        ...     learner.tell(3 + 0.5 * learner.ask())
+        >>> print(learner.x.round(1))
+        [6.]
     """
 
     def __init__(self, game: Game, algorithm: Any, key: jax.Array, players: Any = None) -> None:
@@ -203,14 +212,18 @@ class Learner:
     def _leaves(self) -> list[Any]:
         return jax.tree.leaves(self._packing.unpack(self._at.state))
 
+    @property
+    def _members(self) -> Sequence[Algorithm]:
+        return getattr(self._algorithm, "members", [self._algorithm])
+
     def _kind(self) -> list[Any]:
-        members = getattr(self._algorithm, "members", [self._algorithm])
-        return [[type(member).__name__ for member in members], [list(np.shape(leaf)) for leaf in self._leaves()]]
+        return [[type(member).__name__ for member in self._members], [list(np.shape(leaf)) for leaf in self._leaves()]]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state, atomically. The game and the algorithm are code, and are given again to `load`."""
         shapes = jax.tree.map(lambda shape: np.zeros(shape.shape, shape.dtype), self._shapes)
         content = {
+            "version": VERSION,
             "kind": self._kind(),
             "key": self._key,
             "players": self.players,
@@ -226,7 +239,11 @@ class Learner:
         learner = cls(game, algorithm, saved["key"], saved["players"])
         if saved["shapes"] is not None:
             learner._start(jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), saved["shapes"]))
-        at = _Position(*saved["at"])
+        at, now = _Position(*saved["at"]), learner._packing.unpack(learner._at.state)
+        if "version" not in saved and saved["kind"][0] == learner._kind()[0]:
+            discounts = [getattr(member, "discount", None) for member in learner._members]
+            state = from_version_1(at.state, now, learner._on_device(), at.step, discounts)
+            at, saved["kind"][1] = at._replace(state=state), [list(np.shape(leaf)) for leaf in state]
         if saved["kind"] != learner._kind() or at.asked[0].dtype != game.dtype:
             raise ValueError(
                 f"game and algorithm must be of the kind that {path} was saved with, {saved['kind']} in "

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
-from jaxgames.equilibria.gradient_check import checked_for_jumps
+from jaxgames.equilibria.jumps import checked_for_jumps
 from jaxgames.problem import checks, keys
 from jaxgames.problem.distributions import Draw, batch_mean, updated_baseline
 from jaxgames.problem.players import row, squared_norm, stack
 from jaxgames.problem.prepared import PreparedGame
 from jaxgames.results.run import RunState
-from jaxgames.tracing.arrays import shape_of
+from jaxgames.tracing.arrays import is_float, shape_of
 from jaxgames.tracing.guard import call_guarded
 from jaxgames.types import Action, AlgorithmState, ByPlayer, JointAction, Key, Numbers, Observation, Player, PyTree
 
@@ -29,7 +29,11 @@ def checked_for(game: PreparedGame, algorithm: Algorithm) -> PreparedGame:
             f"{type(algorithm).__name__} needs the derivative of the distribution, got a BlackBox; derivative_free, "
             "adaptive_gradient, certainty_equivalent, repeated_gradient and repeated_retraining do not"
         )
-    return game if algorithm.uses == "loss" else checked_for_jumps(game)
+    return (
+        game
+        if algorithm.uses == "loss"
+        else checked_for_jumps(game, frozen=algorithm.target == "stable_point" and algorithm.uses == "data")
+    )
 
 
 def check_values(game: PreparedGame, algorithm: Algorithm, first: Numbers, steps: int) -> checks.Validity:
@@ -83,9 +87,14 @@ def feedback_from(
             lambda y: batch_mean(lambda z, key: objective(z, key)(y), batch, batch_keys), deployed, i
         )
 
+    losses = game.map_numbers(loss, data)
+    if game.data_may_be_nan(by_noise=True):
+        # A loss can hide NaN in its data, behind a comparison for instance.
+        has_nan = [jnp.isnan(leaf).any() for leaf in jax.tree.leaves(data) if is_float(leaf)]
+        losses = jnp.where(functools.reduce(jnp.logical_or, has_nan, False), jnp.nan, losses)
     return Feedback(
         deployed,
-        game.map_numbers(loss, data),
+        losses,
         None if uses == "loss" else data,
         game.map_actions(gradient, data, draw_keys, baseline) if uses == "gradient" else None,
     )
@@ -101,6 +110,10 @@ def tell(
             f"{checks.shapes(state.algorithm)}, got {checks.shapes(moved)}"
         )
     moved = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), moved, state.algorithm)
+    if game.loss_may_be_nan or game.data_may_be_nan(by_noise=True):
+        # A gradient can be finite where its loss is NaN, and the run would go on as if nothing had happened.
+        met_nan = jnp.isnan(jnp.stack([game.of_controlled(seen.loss) for seen in feedback])).any()
+        moved = jax.tree.map(lambda leaf: jnp.where(met_nan, jnp.nan, leaf) if is_float(leaf) else leaf, moved)
     baseline = None if state.baseline is None else updated_baseline(state.baseline, feedback[0].loss, turn.step)
     return state.replace(algorithm=moved, baseline=baseline)
 

@@ -2,14 +2,17 @@
 
 import collections
 import functools
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxgames.algorithms.mixed import as_algorithm
 from jaxgames.algorithms.protocol import Algorithm, Target
+from jaxgames.equilibria.jumps import may_jump
 from jaxgames.problem import checks
 from jaxgames.problem.cleaning import cast
 from jaxgames.problem.game import Game
@@ -67,10 +70,6 @@ class Cells(NamedTuple):
     dtype: np.dtype
 
 
-class _NoTarget(Exception):
-    """Some cell's automatic reference cannot be computed, so that no cell gets one."""
-
-
 class _Setting:
     """One game of the grid, with the reference and the metrics, as they stand at one moment."""
 
@@ -98,17 +97,29 @@ class _Setting:
         if reference is None or moves(self.game, reference):
             return Flat.of(None), 0.0
         if references.is_auto(reference) and not references.has_computable_target(self.game, target):
-            raise _NoTarget
+            raise references.NoTarget
 
         def find(game: Game) -> PyTree:
             prepared = prepare(game) if self.written is None else self.game
             return references.find_reference(reference, game, prepared, target, request.budget.amount)
 
         both = self.over_games(find, reference)
-        for leaf in both.leaves:
-            checks.require(np.isfinite(leaf), "the reference", "found for every seed's game", leaf)
+        if self.written is None and (missing := np.isnan(both.leaves[0]).reshape(len(both.leaves[0]), -1).any(1).sum()):
+            seeds = f"{missing} of its seeds' games" if both.by_seed[0] else "its game"
+            warnings.warn(
+                f"the squared distances of a cell will read NaN: found no reference point for {seeds}", stacklevel=2
+            )
+            both.leaves[-1] = both.leaves[-1] * np.nan
         point = Flat(both.structure.children()[0], both.leaves[:-1], both.by_seed[:-1], both.made_by)
         return point, float(both.leaves[-1].mean())
+
+    def _check_every_game(self, algorithm: Algorithm) -> None:
+        """The quick check of all seeds' games, and the full one, which raises, of those that fail it."""
+        valid = self.over_games(
+            lambda game: jnp.asarray(stepping.checked_for(prepare(game), algorithm).check()), algorithm
+        )
+        for seed in np.flatnonzero(~valid.leaves[0]):
+            stepping.checked_for(self.flat.at(seed), algorithm)
 
     def cell(self, written: Algorithm, flat: Flat) -> Cell:
         """`written` is the algorithm of the first seed, and `flat` is that of all seeds with its schedules traced."""
@@ -116,8 +127,8 @@ class _Setting:
         purpose = target if references.is_auto(request.reference) else None
         if (known := self._programs.get(kind := flat.kind)) is None:
             stepping.checked_for(self.game, written)
-            if written.uses == "loss" and purpose and references.has_computable_target(self.game, target):
-                references.check_has_w(self.game)
+            if self.written is None and may_jump(self.game):
+                self._check_every_game(written)
             stepping.check_values(self.game, written, 0, 1)
             if purpose not in self._references:
                 self._references[purpose] = self._reference(purpose)
@@ -231,7 +242,7 @@ def build_cells(request: Request) -> Cells:
     try:
         for at, algorithms in by_game.items():
             builder.of_game(at, algorithms, built)
-    except _NoTarget:
+    except references.NoTarget:
         return build_cells(request._replace(reference=None))
     cells = [built[number] for number in range(len(built))]
     kind = references.describe_reference(request.reference, {cell.target for cell in cells})

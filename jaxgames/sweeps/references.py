@@ -1,16 +1,23 @@
 """The point that each cell of a sweep is measured against."""
 
+import contextlib
+import logging
+import math
+import threading
+import warnings
+from collections.abc import Iterator
+
 import jax
 import numpy as np
 
 from jaxgames.algorithms.protocol import Target
 from jaxgames.compiler import compile_quickly
 from jaxgames.equilibria.expectation import SAMPLES
-from jaxgames.equilibria.gradient_check import checked_for_jumps
-from jaxgames.equilibria.points import Equilibrium, EquilibriumError, checked, equilibrium
+from jaxgames.equilibria.goals import Goal
+from jaxgames.equilibria.jumps import checked_for_jumps
+from jaxgames.equilibria.points import Equilibrium, EquilibriumError, checked, competition, solved
 from jaxgames.problem import checks, keys
 from jaxgames.problem.game import Game
-from jaxgames.problem.players import size
 from jaxgames.problem.prepared import PreparedGame
 from jaxgames.run.metrics import Reference, as_point
 from jaxgames.sweeps.seeds import on_host
@@ -19,6 +26,19 @@ from jaxgames.tracing.compiling import compiled, memoized
 from jaxgames.types import PyTree
 
 MOST_SAMPLES, _SMALL_GAME = 2**18, 1000
+# In operations on single numbers: what one evaluation of the gradients may cost with more than the usual samples, and
+# what a Jacobian may cost for the quick search to be made unasked, and for the thorough one.
+_FIELD_WORK, _QUICK_WORK, _THOROUGH_WORK = 2**26, 2**33, 2**28
+QUIET_SECONDS = 8.0
+_WHAT = "reference point for the sweep"
+
+
+class NoTarget(Exception):
+    """Some cell's automatic reference cannot be computed, so that no cell gets one."""
+
+
+class _TooCostly(Exception):
+    pass
 
 
 def is_auto(reference: Reference) -> bool:
@@ -37,50 +57,93 @@ def samples_for(budget: int) -> int:
 
 
 def _compile(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-    is_small = lowered.out_info.exact and size(lowered.in_avals) <= _SMALL_GAME and is_on_cpu()
+    numbers = sum(math.prod(argument.shape) for argument in jax.tree.leaves(lowered.args_info))
+    is_small = lowered.out_info.exact and numbers <= _SMALL_GAME and is_on_cpu()
     return compile_quickly(lowered) if is_small else lowered.compile()
 
 
-def _target(game: PreparedGame, *, target: Target, samples: int) -> Equilibrium:
-    return equilibrium(game, keys.fixed_or(None), target=target, samples=samples)
+def _target(game: PreparedGame, *, target: Target, samples: int, thorough: bool, most_work: int) -> Equilibrium:
+    def pose(game: PreparedGame) -> Goal:
+        assert target is not None
+        goal = competition(game, keys.fixed_or(None), target, SAMPLES)
+        if goal.jacobian_work > most_work:
+            raise _TooCostly
+        more = (
+            1
+            if goal.is_exact
+            else min(samples // SAMPLES, _FIELD_WORK // goal.work, _THOROUGH_WORK // goal.jacobian_work)
+        )
+        return competition(game, keys.fixed_or(None), target, more * SAMPLES) if more > 1 else goal
+
+    return solved(pose, [game], local=False, thorough=thorough)[0]
+
+
+@contextlib.contextmanager
+def _announced() -> Iterator[None]:
+    """Say what is going on, if it takes long."""
+    message = "jaxgames is still finding the sweep's reference point; pass reference=None to sweep without one"
+    timer = threading.Timer(QUIET_SECONDS, logging.getLogger("jaxgames").warning, [message])
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 @memoized
 def _known_target(game: PreparedGame, target: Target, samples: int) -> Equilibrium:
     """Remembered, since users sweep one game again and again."""
-    return jax.device_get(compiled(_target, _compile)(game, target=target, samples=samples))
+    options = {"target": target, "samples": samples}
+    with _announced():
+        found = jax.device_get(compiled(_target, _compile)(game, **options, thorough=False, most_work=_QUICK_WORK))
+        with contextlib.suppress(_TooCostly):
+            if not found.converged:
+                return jax.device_get(
+                    compiled(_target, lightly=True)(game, **options, thorough=True, most_work=_THOROUGH_WORK)
+                )
+    return found
 
 
-def check_has_w(game: PreparedGame) -> None:
-    """For a method that itself needs no gradient."""
+def _automatic(game: PreparedGame, target: Target, samples: int) -> Equilibrium:
     try:
-        checked_for_jumps(game)
+        game = checked_for_jumps(game, frozen=target == "stable_point", is_verified=True)
     except ValueError as error:
         error.add_note("A sweep's automatic reference needs w too; pass your own point, or reference=None.")
         raise
+    try:
+        if is_traced(game):
+            return compiled(_target)(game, target=target, samples=samples, thorough=True, most_work=_THOROUGH_WORK)
+        return _known_target(game, target, samples)
+    except _TooCostly:
+        warnings.warn(
+            "this game is too large for its equilibrium to be found unasked, so the sweep has no reference point; pass "
+            "reference=None to accept that, your own point, or reference=jg.nash to wait for it",
+            stacklevel=2,
+        )
+        raise NoTarget from None
 
 
 def find_reference(
     reference: Reference, written: Game, game: PreparedGame, target: Target, budget: int
 ) -> list[PyTree]:
-    """The point, and its own expected squared error. Under a trace, a failure gives NaN."""
-    if is_auto(reference):
-        samples = samples_for(budget)
-        found = (
-            _target(checked_for_jumps(game), target=target, samples=samples)
-            if is_traced(game)
-            else _known_target(game, target, samples)
+    """The point, and its own expected squared error. Both are NaN if the game has no equilibrium."""
+    try:
+        if is_auto(reference):
+            reference = checked(_automatic(game, target, samples_for(budget)), _WHAT, check=True)
+        elif callable(reference):
+            reference = reference(written)
+    except EquilibriumError as error:
+        warnings.warn(
+            f"the squared distances of a cell will read NaN, because its reference failed: {error}", stacklevel=2
         )
-        try:
-            reference = checked(found, "reference point for the sweep", check=True)
-        except EquilibriumError as error:
-            error.add_note("Pass reference=None to sweep without one, or give your own point.")
-            raise
-    elif callable(reference):
-        reference = reference(written)
+        return [
+            jax.tree.map(lambda leaf: np.full(leaf.shape, np.nan, leaf.dtype), game.x0),
+            np.array(np.nan, game.dtype),
+        ]
     if not isinstance(reference, Equilibrium):
         return [as_point(game, reference), np.zeros((), game.dtype)]
-    point = checked(reference, "reference point for the sweep", check=True).x
+    point = checked(reference, _WHAT, check=True).x
     variance = sum((on_host(leaf) ** 2).sum() for leaf in jax.tree.leaves(reference.stderr))
     return [as_point(game, point), variance]
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 from collections.abc import Callable
 from typing import TypeVar, cast
 
@@ -20,6 +21,7 @@ Compile = Callable[[jax.stages.Lowered], jax.stages.Compiled]
 # The names of the library's own jitted functions start with this. Checks of the user's code do not enter them.
 OWN_CALL = "jaxgames."
 GENERATIONS_KEPT = 4096
+_LEVEL = "xla_backend_optimization_level"
 # Part of the key of all JAX's own caches.
 _generation, _generations = jax.make_user_context(0), itertools.count(1)
 
@@ -42,7 +44,7 @@ def _jitted(
             return function(*structure.unflatten(leaves), **dict(options))
 
     flat.__name__ = OWN_CALL + function.__name__
-    return jax.jit(flat, compiler_options=None if level is None else {"xla_backend_optimization_level": level})
+    return jax.jit(flat, compiler_options=None if level is None else {_LEVEL: level})
 
 
 @cached
@@ -50,6 +52,10 @@ def _compiled_by(
     compile_lowered: Compile, jitted: jax.stages.Wrapped, shapes: tuple[Shapes, ...], _: object
 ) -> jax.stages.Compiled:
     return compile_lowered(jitted.lower(*shapes))
+
+
+def _light_level() -> int | None:
+    return 1 if is_on_cpu() and _LEVEL not in os.environ.get("XLA_FLAGS", "") else None
 
 
 def compiled(function: Function, compile_lowered: Compile | None = None, *, lightly: bool = False) -> Function:
@@ -62,7 +68,7 @@ def compiled(function: Function, compile_lowered: Compile | None = None, *, ligh
     @functools.wraps(function)
     def call(*arguments: PyTree, **options: object) -> PyTree:
         leaves, structure = jax.tree.flatten(arguments)
-        jitted = _jitted(function, structure, 1 if lightly and is_on_cpu() else None, *options.items())
+        jitted = _jitted(function, structure, _light_level() if lightly else None, *options.items())
         if compile_lowered:
             return _compiled_by(compile_lowered, jitted, tuple(map(shape_of, leaves)), settings())(*leaves)
         if not _generation.value:

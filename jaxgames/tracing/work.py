@@ -4,6 +4,7 @@ import math
 
 from jaxgames.tracing.graph import Graph, Op
 from jaxgames.tracing.primitives import Trait
+from jaxgames.tracing.traced import Traced
 
 # The turns that a loop of unknown length is taken to make.
 _TYPICAL_TURNS = 20
@@ -26,3 +27,10 @@ def work(graph: Graph) -> int:
         return 0 if op.has(Trait.FREE) else sum(getattr(slot.aval, "size", 0) for slot in op.outputs) * terms(op)
 
     return sum(map(of_op, graph.ops))
+
+
+def work_on(traced: Traced, variables: slice) -> int:
+    """The work that must be done again when only these leaves of the arguments change."""
+    graph = traced.graph.inlined()
+    reached = graph.dependents(traced.arguments[variables])
+    return work(Graph((), tuple(op for op in graph.ops if not reached.isdisjoint(op.inputs)), ()))

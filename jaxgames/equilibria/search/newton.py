@@ -44,12 +44,14 @@ def _linear_step(local: Linearization, damping: jax.Array) -> tuple[jax.Array, j
 
     def improve(now: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         move, pull, residual, tries = now
-        move -= local.solver(damping, x + move - pull, 1e-4)(residual)
+        move -= local.solver(damping, x + move - pull, 1e-4, 3)(residual)
         pull = push + local.pull(move, damping)
         return move, pull, local.problem.residual(x + move, pull), tries + 1
 
     def goes_on(now: tuple[jax.Array, ...]) -> jax.Array:
-        return (now[3] == 0) | ((norm(weight * now[2]) > enough) & (now[3] < _MOST_ACTIVE_SETS))
+        return (now[3] == 0) | (
+            (norm(weight * now[2]) > enough) & (now[3] < (_MOST_ACTIVE_SETS if local.dense else _MOST_ACTIVE_SETS // 2))
+        )
 
     move, _, residual, _ = jax.lax.while_loop(goes_on, improve, (jnp.zeros_like(x), push, first, jnp.int32(0)))
     return move, norm(weight * residual) <= enough
