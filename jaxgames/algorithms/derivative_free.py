@@ -26,7 +26,7 @@ class DerivativeFree(Descent):
     feedback: str
     uses = "loss"
     # The noise of the estimate grows with the jitter that it causes.
-    stretch = 3
+    stretches = 1, 3
     rate_fields = ("step_size", "radius")
 
     def check(self, game: PreparedGame, step: Numbers) -> Validity:

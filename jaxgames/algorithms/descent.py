@@ -14,7 +14,7 @@ from jaxgames.algorithms.averaging import Average
 from jaxgames.algorithms.distance_over_gradients import DistanceOverGradients
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
 from jaxgames.problem import checks
-from jaxgames.problem.players import add_scaled, row, squared_norm
+from jaxgames.problem.players import add_scaled, row, squared_norm, subtract
 from jaxgames.problem.prepared import PreparedGame
 from jaxgames.tracing.node import Node
 from jaxgames.tracing.snapshot import is_library_code
@@ -64,8 +64,8 @@ class Descent(Algorithm):
     batch_size: int = 1
     # Whether the gradient's errors are independent with mean zero, as confidence intervals need.
     is_unbiased: ClassVar[bool] = False
-    # For the default step size: the `stretch` of `AutoStep`, and the least `forgetting` of the average's `Window`.
-    stretch: ClassVar[float] = 4
+    # For the default step size: the range of `AutoStep`'s stretch, and the least `forgetting` of the `Window`.
+    stretches: ClassVar[tuple[float, float]] = 1, 4
     least_forgetting: ClassVar[float] = 0
     # The fields that may hold a schedule.
     rate_fields: ClassVar[tuple[str, ...]] = ("step_size",)
@@ -95,6 +95,10 @@ class Descent(Algorithm):
 
     def check(self, game: PreparedGame, step: Numbers) -> Validity:
         return isinstance(self.step_size, str) or rates.check(self.step_size, "step_size", game, step, or_zero=True)
+
+    @property
+    def has_default_step(self) -> bool:
+        return self.step_size is None and self.optimizer is None
 
     @property
     def has_schedule(self) -> bool:
@@ -136,14 +140,23 @@ class Descent(Algorithm):
             if rates.is_schedule(self.step_size):
                 optimizers.check_follows_schedule(self.optimizer, zero, game.action_shape(0))
         elif self.step_size is None:
-            stepper = game.map(lambda i, own: AutoStep.start(own, game.set_of(i), self.exploration(i, zero)), x)
+            stretch = self._stretches(game)[1]
+            stepper = game.map(
+                lambda i, own: AutoStep.start(own, game.set_of(i), self.exploration(i, zero), stretch), x
+            )
         elif isinstance(self.step_size, str):
             stepper = game.map(lambda i, own: DistanceOverGradients.start(own, self.discount), x)
-        stationary = game.dynamics is None and self.discount is None
-        untuned = stepper is not None and self.optimizer is None
-        averaged = (untuned and stationary and game.has_data) if self.average is None else self.average
-        average = Average.start(x, untuned and self.step_size is None, self.is_unbiased) if averaged else None
+        average = Average.start(x, self.has_default_step, self.is_unbiased) if self._averages(game) else None
         return kind(x=x, stepper=stepper, average=average, **own)
+
+    def _averages(self, game: PreparedGame) -> bool:
+        untuned = self.optimizer is None and (self.step_size is None or isinstance(self.step_size, str))
+        stationary = game.dynamics is None and self.discount is None
+        return (untuned and stationary and game.has_data) if self.average is None else self.average
+
+    def _stretches(self, game: PreparedGame) -> tuple[float, float]:
+        """Without an average, the jitter of a long step would be the error."""
+        return self.stretches if self._averages(game) or not game.has_data else (1, 1.5)
 
     def ask(self, game: PreparedGame, state: AlgorithmState, turn: Turn) -> Sequence[JointAction]:
         return [state.x]
@@ -156,8 +169,19 @@ class Descent(Algorithm):
             return x
         return game.map_actions(lambda i, own, state: optimizers.evaluation_point(state, own), x, stepper)
 
-    def descend(self, game: PreparedGame, state: State, turn: Turn, gradient: JointAction, seen: Feedback) -> State:
-        """One step along `gradient`. Players that the method does not move stay where they were deployed."""
+    def descend(
+        self,
+        game: PreparedGame,
+        state: State,
+        turn: Turn,
+        gradient: JointAction,
+        seen: Feedback,
+        judged_by: JointAction = None,
+    ) -> State:
+        """One step along `gradient`. Players that the method does not move stay where they were deployed.
+
+        The default step size adapts to the gradient `judged_by`, or else to the one that was seen.
+        """
 
         def move(
             i: Player, own: Action, slope: Action, loss: jax.Array, start: Action, stepper: PyTree
@@ -176,8 +200,8 @@ class Descent(Algorithm):
             step_size = stepper.step_size if stepper else rates.at(self.step_size, turn.step, i)
             return [project(add_scaled(own, -step_size, slope)), stepper]
 
-        if self.step_size is None and self.optimizer is None:
-            x, stepper, average = self._by_default(game, state, turn, gradient, seen)
+        if self.has_default_step:
+            x, stepper, average = self._by_default(game, state, turn, gradient, seen, judged_by)
         else:
             actions, stepper = game.unzip(
                 game.map(move, state.x, gradient, seen.loss, self._start(game), state.stepper)
@@ -192,31 +216,33 @@ class Descent(Algorithm):
         return state.replace(x=x, stepper=None if state.stepper is None else stepper, average=average)
 
     def _by_default(
-        self, game: PreparedGame, state: DescentState, turn: Turn, gradient: JointAction, seen: Feedback
+        self,
+        game: PreparedGame,
+        state: DescentState,
+        turn: Turn,
+        gradient: JointAction,
+        seen: Feedback,
+        judged_by: JointAction,
     ) -> tuple[JointAction, ByPlayer, Average | None]:
-        """The next iterate with the default step size, that step size's memory, and the average with its next window."""
+        """The next iterate with the default step size, its memory, and the average with its next window."""
 
         age = turn.step if self.discount is None else jnp.minimum(turn.step, _REMEMBERED / (1 - self.discount))
 
-        def move(i: Player, own: Action, slope: Action, direction: Action, stepper: AutoStep) -> list[PyTree]:
-            change, step_size, stepper = stepper.move(own, slope, direction, game.set_of(i), age, self.stretch)
-            moved = self.project(game, i, add_scaled(own, 1, change), turn.step + 1)
-            return [
-                moved,
-                jax.tree.map(lambda a, b, size: (a - b) / size, own, moved, step_size),
-                stepper.power,
-                stepper,
-            ]
-
-        *parts, stepper = game.unzip(
-            game.map(
-                move,
-                state.x,
-                gradient if seen.gradient is None or self.uses != "gradient" else seen.gradient,
-                gradient,
-                state.stepper,
+        def move(
+            i: Player, own: Action, slope: Action, judged: Action, direction: Action, stepper: AutoStep
+        ) -> list[PyTree]:
+            change, step_size, stepper = stepper.move(
+                own, judged, direction, game.set_of(i), age, self._stretches(game)
             )
-        )
+            moved = self.project(game, i, add_scaled(own, 1, change), turn.step + 1)
+            # What is left of the gradient after the clip and the projection.
+            along = game.set_of(i).along(subtract(slope, direction))
+            effective = jax.tree.map(lambda a, b, size, rest: (a - b) / size + rest, own, moved, step_size, along)
+            return [moved, effective, stepper.power, stepper]
+
+        slope = seen.gradient if self.uses == "gradient" else gradient
+        judged_by = slope if judged_by is None else judged_by
+        *parts, stepper = game.unzip(game.map(move, state.x, slope, judged_by, gradient, state.stepper))
         moved, effective, power = map(game.joint, parts)
         x = game.where_controlled(moved, seen.deployed)
         if (is_safe := self._is_defined(game, x, turn, seen)) is not True:

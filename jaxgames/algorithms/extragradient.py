@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import jax
 
+from jaxgames.algorithms.auto_step import AutoStep
 from jaxgames.algorithms.descent import Descent, DescentState
 from jaxgames.algorithms.protocol import Algorithm, Feedback, Turn
 from jaxgames.problem.prepared import PreparedGame
-from jaxgames.types import JointAction, Optimizer, Rate
+from jaxgames.types import Action, JointAction, Optimizer, Player, Rate
 
 
 class ExtragradientState(DescentState):
@@ -18,6 +19,8 @@ class ExtragradientState(DescentState):
 
 class Extragradient(Descent):
     stages = 2
+    # Rotation is damped by the square of the step, so that must not get too short.
+    stretches = 2, 4
 
     def init(self, game: PreparedGame, key: jax.Array) -> ExtragradientState:
         return self.first_state(ExtragradientState, game, lookahead=self._start(game))
@@ -28,14 +31,22 @@ class Extragradient(Descent):
     def tell(
         self, game: PreparedGame, state: ExtragradientState, turn: Turn, feedback: Sequence[Feedback]
     ) -> ExtragradientState:
-        moved = self.descend(game, state, turn, feedback[0].gradient, feedback[0])
-        if turn.stage == 1:
-            return moved
-        if self.step_size is None and self.optimizer is None:
-            # Too long a step shows in w(y) pointing against w(x), and not against the w(y) before.
-            remembered = game.map(lambda i, old, new: old.replace(last=new.last), state.stepper, moved.stepper)
-            state = state.replace(stepper=remembered)
-        return state.replace(lookahead=moved.x)
+        (seen,), gradient = feedback, feedback[0].gradient
+        if turn.stage == 0:
+            moved = self.descend(game, state, turn, gradient, seen)
+            state = state.replace(lookahead=moved.x)
+            return self._with_last(game, state, gradient) if self.has_default_step else state
+        if not self.has_default_step:
+            return self.descend(game, state, turn, gradient, seen)
+        # Too long a step shows in w(x) growing, and in w(y) pointing against it.
+        at_x = game.map_actions(lambda i, stepper: stepper.last, state.stepper)
+        return self.descend(game, self._with_last(game, state, gradient), turn, gradient, seen, judged_by=at_x)
+
+    def _with_last(self, game: PreparedGame, state: ExtragradientState, gradient: JointAction) -> ExtragradientState:
+        def remember(i: Player, stepper: AutoStep, own: Action) -> AutoStep:
+            return stepper.replace(last=game.set_of(i).along(own))
+
+        return state.replace(stepper=game.map(remember, state.stepper, gradient))
 
 
 def extragradient(

@@ -16,6 +16,9 @@ class OptimisticState(DescentState):
 
 
 class OptimisticGradient(Descent):
+    # As for `Extragradient`.
+    stretches = 2, 4
+
     def init(self, game: PreparedGame, key: jax.Array) -> OptimisticState:
         return self.first_state(OptimisticState, game, last_gradient=jax.tree.map(jnp.zeros_like, game.x0))
 

@@ -51,7 +51,7 @@ class Probing(Descent):
     features: Callable[[Any], Any] | None
     uses = "data"
     # Early iterates rest on a worse model.
-    stretch, least_forgetting = 3, 1.5
+    stretches, least_forgetting = (1, 3), 1.5
     rate_fields: ClassVar[tuple[str, ...]] = ("step_size", "probe_scale")
 
     def __post_init__(self) -> None:

@@ -142,8 +142,8 @@ def _social_optimum(game: PreparedGame, key: Key, *, samples: int, local: bool, 
 def explain(found: Equilibrium, what: str) -> str:
     causes = {
         Finding.CAN_GAIN: (
-            f"at the stationary point that was found, a player can still gain {float(found.gain):.3g} by moving alone: its "
-            "loss has a maximum or a saddle there, a jump, or a better action farther away, which local=True ignores"
+            f"at the stationary point that was found, a player can still gain {float(found.gain):.3g} by moving alone: "
+            "its loss has a maximum or a saddle there, a jump, or a better action far away, which local=True ignores"
         ),
         Finding.LOSS_NOT_FINITE: "some loss is not finite at the stationary point reached from x0",
         Finding.RAN_OFF: "the search ran off to infinity, or to where the gradient underflows",
