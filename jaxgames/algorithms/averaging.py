@@ -10,6 +10,8 @@ from jaxgames.types import JointAction, Numbers, Step
 
 # The squared bias, in standard errors, that a settled run shows, and the forgetting for each unit beyond.
 _USUAL_EXCESS, _HASTE = 0.1, 5
+# Over a few steps any smooth gradient looks like a bias, so the count must keep growing.
+_MOST_FORGETTING = 15
 
 
 class Window(Node):
@@ -38,10 +40,9 @@ class Window(Node):
             power,
         )
         excess = self.count * vector(squares).sum() / size(lean)
-        dropped = forgetting + _HASTE * jnp.maximum(excess - _USUAL_EXCESS, 0)
-        # The count settles at t / (1 + dropped), and falls quickly where that is far too slow.
-        loss = dropped / (1 + dropped) + jnp.maximum(dropped - 4, 0) / 4
-        return Window(self.count + 1 - jnp.minimum(loss, self.count / 2), lean)
+        power = jnp.minimum(forgetting + _HASTE * jnp.maximum(excess - _USUAL_EXCESS, 0), _MOST_FORGETTING)
+        # Weights of tᵖ make the count t / (1 + p).
+        return Window(self.count + 1 / (1 + power), lean)
 
 
 class Average(Node):
@@ -82,5 +83,6 @@ class Average(Node):
             return [new, change + rounding - (new - mean), -kept * gap, kept * (variance + recent * gap * gap)]
 
         updated = jax.tree.map(add_leaf, x, self.mean, self.rounding, self.lag, self.variance)
-        parts = jax.tree.transpose(jax.tree.structure(x), jax.tree.structure([0] * 4), updated)
-        return Average(*parts, self.window, self.evidence and self.evidence.add(x, before, gradient, parts[0], rate))
+        mean, rounding, lag, variance = jax.tree.transpose(jax.tree.structure(x), None, updated)
+        evidence = self.evidence and self.evidence.add(x, before, gradient, mean, rate)
+        return Average(mean, rounding, lag, variance, self.window, evidence)

@@ -17,6 +17,9 @@ _FEWEST_CROSSINGS = 12
 # The mean gradient in standard errors: up to the first the average is taken as unbiased, and from the second on a
 # coordinate is held so firmly by a bound that it does the others no harm.
 _UNBIASED, _HELD = 1.5, 10
+# A run of finite length has a smoother path than the limit law assumes, the more so if its steps keep shrinking. The
+# variance is multiplied by a + b / crossings, with (a, b) fitted to the coverage of simulated runs.
+_WIDENING, _DEFAULT_STEPS_WIDENING = (1, 8), (1.25, 28)
 
 
 def path_rate(rate: Numbers) -> Numbers:
@@ -54,7 +57,7 @@ class Evidence(Node):
         )
 
     def verdict(self) -> tuple[jax.Array, jax.Array]:
-        """For each coordinate, whether an interval can be given, and by what factor it must be widened."""
+        """For each coordinate, whether an interval can be given, and its crossings."""
         power, count = vector(self.power), 1 / self.rate
         bias = jnp.abs(vector(self.gradient)) * jnp.sqrt(count / jnp.where(power > 0, power, 1))
         crossings = count * vector(self.motion) / vector(self.jitter)
@@ -63,7 +66,7 @@ class Evidence(Node):
         counts &= power > 0
         common = jnp.sqrt(jnp.where(counts, bias**2, 0).sum() / jnp.maximum(counts.sum(), 1).astype(bias.dtype))
         is_given = (jnp.maximum(bias, common) < _UNBIASED) & (crossings >= _FEWEST_CROSSINGS) & (count >= 50)
-        return is_given, jnp.sqrt(1 + 8 / crossings)
+        return is_given, crossings
 
 
 @cached
@@ -104,8 +107,11 @@ def confidence_interval(run: Any, level: float = 0.95) -> tuple[JointAction, Joi
         )
     critical = float(np.quantile(_pivots(int(average.window is None)), level))
 
+    base, smoothing = _WIDENING if average.window is None else _DEFAULT_STEPS_WIDENING
+
     def width(evidence: Evidence, lag: JointAction, variance: JointAction) -> JointAction:
-        is_given, widening = evidence.verdict()
+        is_given, crossings = evidence.verdict()
+        widening = jnp.sqrt(base + smoothing / crossings)
         half = critical * widening * jnp.sqrt(vector(variance) + vector(lag) ** 2)
         return unvector(jnp.where(is_given, half, jnp.inf), lag)
 

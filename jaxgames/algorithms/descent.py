@@ -76,7 +76,9 @@ class Descent(Algorithm):
         if hasattr(self.step_size, "update") and hasattr(self.step_size, "init"):
             raise TypeError("step_size must be a number or a schedule, got an optimiser; pass it as optimizer=")
         if isinstance(self.step_size, str):
-            checks.one_of(self.step_size, "step_size, as a string,", (distance_over_gradients.NAME,))
+            expected = f"a number, a schedule, None or {distance_over_gradients.NAME!r}"
+            if self.step_size != distance_over_gradients.NAME:
+                raise TypeError(f"step_size must be {expected}, got {self.step_size!r}")
             checks.require(
                 self.optimizer is None, "optimizer", f"None with step_size={self.step_size!r}", self.optimizer
             )
@@ -258,7 +260,7 @@ class Descent(Algorithm):
     def _is_defined(self, game: PreparedGame, x: JointAction, turn: Turn, seen: Feedback) -> Validity:
         """Whether the losses stay finite at x, as far as the method can tell without deploying it."""
         can_draw = self.uses == "gradient" and game.is_cheap_to_draw
-        if seen.data is None or not (game.loss_may_be_nan or (can_draw and game.data_may_be_nan(by_noise=False))):
+        if self.uses == "loss" or not (game.loss_may_be_nan or (can_draw and game.data_may_be_nan(by_noise=False))):
             return True
         data = game.draw(x, turn.key) if can_draw else game.map(lambda i, batch: row(batch, 0), seen.data)
         # An x that is not finite has diverged, which must show.

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgames.equilibria.goals import Goal
-from jaxgames.equilibria.inequality import epsilon
+from jaxgames.equilibria.inequality import Inequality, epsilon
 from jaxgames.equilibria.search.newton import MOST_STEPS, newton
 from jaxgames.equilibria.search.play import RUNAWAY, play
 from jaxgames.equilibria.search.signs import follow_signs
@@ -60,7 +60,7 @@ class _Attempt(NamedTuple):
 
 
 def _affordable(work: int, fewest: int, most: int) -> int:
-    return int(np.clip(_MOST_WORK // work, fewest, most))
+    return int(np.clip(_MOST_WORK // max(1, work), fewest, most))
 
 
 def _plan(goal: Goal) -> list[_Attempt]:
@@ -84,9 +84,10 @@ def _plan(goal: Goal) -> list[_Attempt]:
     return plan
 
 
-def _search(goal: Goal, x: jax.Array, attempt: _Attempt, used: _Attempt) -> tuple[jax.Array, jax.Array]:
+def _search(
+    problem: Inequality, x: jax.Array, start: jax.Array, attempt: _Attempt, used: _Attempt
+) -> tuple[jax.Array, jax.Array]:
     """The proposed point, and whether Newton's method gave it. Methods that are not `used` are not compiled."""
-    problem, start = goal.problem, goal.start
     x = play(problem, x, attempt.play)
     if used.signs:
         x = follow_signs(problem, x, start, attempt.signs)
@@ -122,12 +123,13 @@ def find(goal: Goal, *, local: bool, thorough: bool) -> tuple[Candidate, jax.Arr
     Unless `thorough`, only the first attempt is made, which takes a fraction of the time to compile. The goal's numbers
     must be free of derivatives.
     """
-    plan = _plan(goal) if thorough else _plan(goal)[:1]
+    # Built here, since what is first traced inside the loop could not be used after it.
+    problem, plan = goal.problem, _plan(goal) if thorough else _plan(goal)[:1]
     columns = [np.array(column) for column in zip(*plan, strict=True)]
     used = _Attempt(*(column.any() for column in columns))
 
     def attempt_from(x: jax.Array, attempt: _Attempt) -> Candidate:
-        x, by_newton = _search(goal, x, attempt, used)
+        x, by_newton = _search(problem, x, goal.start, attempt, used)
         found = verify(goal, x, local)
         # Play alone stops early, and the verification allows more error than the methods that finish leave.
         is_rough = ~by_newton & (attempt.signs == 0) & (found.finding == Finding.SOLUTION)

@@ -270,7 +270,8 @@ class Minimum(Goal):
 
         def loss(own: Action, group: Group) -> jax.Array:
             value = self.loss(own, group)
-            return jnp.where((self.constraint(own) <= limits).all(), value, jnp.inf) if len(limits) else value
+            is_allowed = (self.constraint(own) <= limits).all() | (vector(own) == x[:count]).all()
+            return jnp.where(is_allowed, value, jnp.inf) if len(limits) else value
 
         decider = _on_vectors(
             loss, lambda own: self.field([own, multipliers], np.int32(0))[0], self.project_action, action

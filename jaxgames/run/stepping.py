@@ -91,7 +91,7 @@ def feedback_from(
     if game.data_may_be_nan(by_noise=True):
         # A loss can hide NaN in its data, behind a comparison for instance.
         has_nan = [jnp.isnan(leaf).any() for leaf in jax.tree.leaves(data) if is_float(leaf)]
-        losses = jnp.where(functools.reduce(jnp.logical_or, has_nan, False), jnp.nan, losses)
+        losses = jnp.where(jnp.array([False, *has_nan]).any(), jnp.nan, losses)
     return Feedback(
         deployed,
         losses,

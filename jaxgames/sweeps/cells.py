@@ -118,7 +118,7 @@ class _Setting:
         valid = self.over_games(
             lambda game: jnp.asarray(stepping.checked_for(prepare(game), algorithm).check()), algorithm
         )
-        for seed in np.flatnonzero(~valid.leaves[0]):
+        for seed in np.flatnonzero(~valid.leaves[0]).tolist():
             stepping.checked_for(self.flat.at(seed), algorithm)
 
     def cell(self, written: Algorithm, flat: Flat) -> Cell:

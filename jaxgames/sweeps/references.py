@@ -6,6 +6,7 @@ import math
 import threading
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -94,7 +95,7 @@ def _announced() -> Iterator[None]:
 @memoized
 def _known_target(game: PreparedGame, target: Target, samples: int) -> Equilibrium:
     """Remembered, since users sweep one game again and again."""
-    options = {"target": target, "samples": samples}
+    options: dict[str, Any] = {"target": target, "samples": samples}
     with _announced():
         found = jax.device_get(compiled(_target, _compile)(game, **options, thorough=False, most_work=_QUICK_WORK))
         with contextlib.suppress(_TooCostly):

@@ -9,7 +9,7 @@ from jaxgames.tracing.traced import Traced
 from jaxgames.types import PyTree
 
 
-def tabulated(traced: Traced, count: int, most_numbers: int) -> Callable[[jax.Array, jax.Array], PyTree]:
+def tabulated(traced: Traced, count: int, most_numbers: int) -> Callable[..., PyTree]:
     """The same function for indices below `count`. It looks that part up, if the table is not too large."""
     graph = traced.graph.inlined()
     *given, x_slot, index_slot = graph.inputs

@@ -156,9 +156,9 @@ def test_certainty_equivalent_is_ridge_regression_then_a_step(structure):
     assert state.estimate.shape == ((2, 2, 2) if structure == "diagonal" else (2, 2, 2, 2))
 
 
-def test_the_default_step_size_and_average():
+def test_distance_over_gradients_and_its_average():
     reach, energy, iterates = 0.1 * (1 + np.linalg.norm(START, axis=1)), 0, [START]
-    _, path, steps = play(jg.stochastic_gradient())
+    _, path, steps = play(jg.stochastic_gradient("distance_over_gradients"))
     for t, _, z in steps:
         x = iterates[-1]
         reach, energy = np.maximum(reach, np.linalg.norm(x - START, axis=1)), energy + (w(x, z[0]) ** 2).sum(1)

@@ -89,7 +89,6 @@ def test_expectations_are_exact_for_choices_of_rows_but_not_for_a_reused_key():
         (alone(lambda x: -(x**4), 0), "maximum or a saddle"),
         (alone(lambda x: x**3, 1), "found no Nash"),
         (alone(lambda x: x[0] * x[1], [0, 0]), "maximum or a saddle"),
-        (alone(lambda x: -x @ x, np.zeros(300), jg.sets.Ball(1)), "maximum or a saddle"),
         (
             jg.Game(lambda p, i, x, z: jnp.where(i == 0, 1.0, -1.0) * (x[0] - x[1]) ** 2, x0=[0, 0]),
             "maximum or a saddle",

@@ -19,6 +19,8 @@ MOST_STEPS = 300
 _MOST_ACTIVE_SETS = 8
 # Steps in which the residual does not halve: to settle for one that is close to rounding, and to give up.
 _SHORT_STALL, _LONG_STALL = 8, 60
+# A move, what it would be projected with, its residual, and the tries so far.
+_Guess = tuple[jax.Array, jax.Array, jax.Array, jax.Array]
 
 
 class Root(NamedTuple):
@@ -42,13 +44,13 @@ def _linear_step(local: Linearization, damping: jax.Array) -> tuple[jax.Array, j
     first = local.problem.residual(x, push)
     enough = 1e-2 * norm(weight * first) + 4 * epsilon(x) * norm(weight * local.scale(x))
 
-    def improve(now: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def improve(now: _Guess) -> _Guess:
         move, pull, residual, tries = now
         move -= local.solver(damping, x + move - pull, 1e-4, 3)(residual)
         pull = push + local.pull(move, damping)
         return move, pull, local.problem.residual(x + move, pull), tries + 1
 
-    def goes_on(now: tuple[jax.Array, ...]) -> jax.Array:
+    def goes_on(now: _Guess) -> jax.Array:
         return (now[3] == 0) | (
             (norm(weight * now[2]) > enough) & (now[3] < (_MOST_ACTIVE_SETS if local.dense else _MOST_ACTIVE_SETS // 2))
         )

@@ -62,11 +62,10 @@ def _first_simplex(size: int, dtype: np.dtype) -> tuple[_Path, np.ndarray]:
     weights = np.random.default_rng(0).uniform(1, 2, size + 1)
     center = weights @ corners[:-1, :-1] / weights.sum()
     basis = np.vstack([np.ones(size + 1), (corners[:-1, :-1] - center).T])
-    corners, basis, inverse = (jnp.asarray(part, dtype) for part in (corners, basis, np.linalg.inv(basis)))
+    mesh, labels, inverse = (jnp.asarray(part, dtype) for part in (corners, basis, np.linalg.inv(basis)))
     owners = jnp.arange(size + 1, dtype=jnp.int32)
-    return _Path(corners, jnp.int32(size + 1), owners, basis, inverse, jnp.int32(0), jnp.array(False)), center.astype(
-        dtype
-    )
+    path = _Path(mesh, jnp.int32(size + 1), owners, labels, inverse, jnp.int32(0), jnp.array(False))
+    return path, center.astype(dtype)
 
 
 def _slight(like: jax.Array) -> float:

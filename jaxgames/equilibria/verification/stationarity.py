@@ -11,6 +11,8 @@ from jaxgames.equilibria.inequality import Inequality, epsilon, first_positive, 
 _SMOOTH_SHARE, _KINKED_SHARE = 1 / 64, 1 / 256
 # At most so many radii may lie between the point and where play comes to rest.
 _MOST_DRIFT = 8
+# How far play has moved, its last gradient, and its steps.
+_Drift = tuple[jax.Array, jax.Array, jax.Array]
 
 
 class Stationarity(NamedTuple):
@@ -59,11 +61,11 @@ def stationarity(problem: Inequality, x: jax.Array, start: jax.Array, steps: int
     def is_at_rest(drift: jax.Array, taken: jax.Array) -> jax.Array:
         return jnp.all(jnp.abs(drift) <= taken * pace * problem.pooled(slope_error / spread))
 
-    def goes_on(now: tuple[jax.Array, ...]) -> jax.Array:
+    def goes_on(now: _Drift) -> jax.Array:
         drift, _, taken = now
         return ~is_at_rest(drift, taken) & (taken < steps) & is_at_rest(drift, jnp.asarray(steps, x.dtype))
 
-    def step(now: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def step(now: _Drift) -> _Drift:
         drift, last, taken = now
         at = problem.project(x + drift)
         slope = problem.field(at)
