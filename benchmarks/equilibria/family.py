@@ -8,6 +8,9 @@ import numpy as np
 
 import jaxgames as jg
 
+# A larger error counts as wrong.
+TOLERANCE = {np.float32: 2e-3, np.float64: 1e-6}
+
 
 class Family(NamedTuple):
     """All in the family's natural units, in which the answer is of size about 1.

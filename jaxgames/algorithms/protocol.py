@@ -23,6 +23,11 @@ class Turn(NamedTuple):
         step: the step number, from 0, as a float so that t**2 cannot overflow.
         stage: a Python int below the algorithm's `stages`.
         key: the algorithm's own key for this turn.
+
+    Example:
+        >>> turn = jg.Turn(step=jnp.float32(3), stage=0, key=jax.random.key(0))
+        >>> print(1 / (turn.step + 1))
+        0.25
     """
 
     step: jax.Array
@@ -38,6 +43,11 @@ class Feedback(NamedTuple):
         loss: each player's loss, averaged over the batch; shape (players,).
         data: each player's observations, with the batch as their first axis. None if the method uses "loss".
         gradient: w, averaged over the batch, shaped like the action. None unless the method uses "gradient".
+
+    Example:
+        >>> seen = jg.Feedback(deployed=np.zeros(2), loss=np.ones(2), gradient=np.array([-2.0, 4.0]))
+        >>> print(seen.deployed - 0.5 * seen.gradient)
+        [ 1. -2.]
     """
 
     deployed: JointAction
@@ -56,6 +66,15 @@ class Algorithm(Node):
         target: the equilibrium that it aims at: "nash", "stable_point" or None.
         batch_size: observations per player for each deployed action.
         stages: turns of `ask` and `tell` in one step.
+
+    Example:
+        >>> class Plain(jg.Algorithm):
+        ...     step_size: float
+        ...     def tell(self, game, state, turn, feedback):
+        ...         return game.project(state - self.step_size * feedback[0].gradient)
+        >>> run = jg.solve(jg.games.cournot(2, noise=0.0), Plain(0.1), jax.random.key(0), steps=100)
+        >>> print(run.x.round(2))
+        [22.5 22.5]
     """
 
     if TYPE_CHECKING:

@@ -43,15 +43,30 @@ def _number(value: PyTree, name: str, or_zero: bool = False) -> Numbers:
 
 
 def inverse_time(scale: Numbers, offset: Numbers = 1.0) -> InverseTime:
-    """scale / (t + offset)."""
+    """scale / (t + offset).
+
+    Example:
+        >>> print(jg.schedules.inverse_time(2.0, 5.0)(3))
+        0.25
+    """
     return InverseTime(_number(scale, "scale", True), _number(offset, "offset"))
 
 
 def power(scale: Numbers, exponent: Numbers, offset: Numbers = 1.0) -> Power:
-    """scale / (t + offset) ** exponent."""
+    """scale / (t + offset) ** exponent.
+
+    Example:
+        >>> print(jg.schedules.power(1.0, 0.5)(15))
+        0.25
+    """
     return Power(_number(scale, "scale", True), _number(exponent, "exponent", True), _number(offset, "offset"))
 
 
 def halving(initial: Numbers, period: Numbers) -> Halving:
-    """`initial` for `period` steps, then half of it for twice as long, and so on."""
+    """`initial` for `period` steps, then half of it for twice as long, and so on.
+
+    Example:
+        >>> print(jg.schedules.halving(1.0, 10)(np.array([9, 10, 30])))
+        [1.   0.5  0.25]
+    """
     return Halving(_number(initial, "initial", True), _number(period, "period"))

@@ -36,9 +36,7 @@ def _tuned(game: jg.Game, method: Any, key: jax.Array, observations: int, seeds:
 
 
 def rideshare(
-    data: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A CSV table of daily counts or raw quotes.")
-    ] = None,
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="A table of daily counts or raw quotes.")] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path("rideshare-results"),
     price: Annotated[float, typer.Option(help="The nominal price whose rows of --data are used.")] = 10,
     observations: Annotated[int, typer.Option(min=2, help="The budget of each company in each run.")] = 10_000,
@@ -47,6 +45,10 @@ def rideshare(
     decimal: Decimal = None,
     dayfirst: Annotated[bool | None, typer.Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")] = None,
     timezone: Annotated[str, typer.Option(help="Where days begin, for time stamps.")] = "UTC",
+    column: Annotated[
+        list[str] | None, typer.Option(metavar="ROLE=NAME", help="Names the column of --data that has this role.")
+    ] = None,
+    sheet: Annotated[str | None, typer.Option(help="The sheet of --data, if it is a workbook.")] = None,
     force: Force = False,
 ) -> None:
     """Tune and compare the poster's three methods on the ride-share game.
@@ -57,7 +59,12 @@ def rideshare(
     import pandas as pd
 
     output = Output(out, ["revenue.png", "revenue.csv", "convergence.png", "convergence.csv"], force)
-    rides = data and jg.data.read_rides(data, price=price, timezone=timezone, dayfirst=dayfirst, decimal=decimal)
+    if any("=" not in named for named in column or ()):
+        raise typer.BadParameter(f"expected ROLE=NAME, such as rides=Trips, got {column}", param_hint="--column")
+    columns = {role: name for role, _, name in (named.partition("=") for named in column or ())}
+    rides = data and jg.data.read_rides(
+        data, columns=columns, price=price, timezone=timezone, dayfirst=dayfirst, decimal=decimal, sheet=sheet
+    )
     game = jg.games.rideshare(rides, price=price)
     companies, locations = game.params["companies"], game.params["locations"]
     noise = f"{len(rides.days)} recorded days" if rides else "normal noise with the Boston moments"

@@ -46,6 +46,11 @@ class Certificate(Node):
         lipschitz: L, the Lipschitz constant of the expected gradient.
         variance: σ², the variance of w.
         exact: whether these are the true constants, or the worst values seen at sampled points.
+
+    Example:
+        >>> certificate = jg.certify(jg.games.cournot(2))
+        >>> print(certificate.lipschitz.round(2), certificate.exact)
+        4.0 True
     """
 
     alpha: Numbers

@@ -49,8 +49,8 @@ def expected_loss(game: Game, x: JointAction, *, key: Key | None = None, samples
     """L_i(x) for each player. `key` and `samples` are as in `nash`.
 
     Example:
-        >>> print(jg.expected_loss(jg.games.cournot(2), [20.0, 0.0]).round())
-        [-1200.     0.]
+        >>> print(jg.expected_loss(jg.games.cournot(2), [20.0, 10.0]).round())
+        [-1000.  -550.]
     """
     arguments = _arguments(game, "expected_loss", x, key, derivative=False)
     return _expected_loss(*arguments, samples=checks.count(samples, "samples"))
@@ -171,7 +171,7 @@ def price_of_anarchy(game: Game, *, key: Key | None = None, samples: int = SAMPL
     """Nash's total loss over the optimum's if both are positive, and the inverse if both are negative: at least 1.
 
     Example:
-        >>> print(jg.price_of_anarchy(jg.games.cournot(2)).round(2))
+        >>> round(float(jg.price_of_anarchy(jg.games.cournot(2))), 2)
         1.07
     """
     game = ready(game, "price_of_anarchy", is_verified=True)

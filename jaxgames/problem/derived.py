@@ -16,7 +16,13 @@ from jaxgames.types import JointAction, Observation, Params, Player, Step
 
 
 def static_game(game: Game, y: JointAction) -> Game:
-    """The game G(y), in which the data stays distributed as at the joint action `y` whatever is played."""
+    """The game G(y), in which the data stays distributed as at the joint action `y` whatever is played.
+
+    Example:
+        >>> frozen = jg.static_game(jg.games.cournot(2), [30.0, 30.0])
+        >>> print(jg.expected_loss(frozen, [20.0, 10.0]).round())
+        [-400. -250.]
+    """
     checks.instance(game, "game", Game, "a jg.Game")
     game = game.as_written()
     y = game.as_action(y, "y")
@@ -41,6 +47,12 @@ def with_shared_constraints(game: Game, g: Callable[[Any, Any], Any]) -> Game:
     One more player picks multipliers λ ≥ 0 with loss −λᵀg, and λᵀg is added to every other loss, so that the Nash
     point is the variational equilibrium. The new game's `x` is a tuple: each player's action, then λ. Expected losses,
     exploitability and the social optimum still mean the original losses, subject to `g`.
+
+    Example:
+        >>> limited = jg.with_shared_constraints(jg.games.cournot(2), lambda params, x: x.sum() - 30)
+        >>> *quantities, multipliers = jg.nash(limited).x
+        >>> print(np.round(quantities, 2), multipliers.round(2))
+        [15. 15.] [30.]
     """
     checks.instance(game, "game", Game, "a jg.Game")
     checks.function(g, "g", "(params, x) -> array")

@@ -52,6 +52,14 @@ class Distribution(Node):
 
     Attributes:
         shared: whether all players get one key. Otherwise they draw independently.
+
+    Example:
+        >>> class Demand(jg.Distribution):
+        ...     slope: float
+        ...     def sample(self, params, i, x, key):
+        ...         return 10 - self.slope * x[i] + jax.random.normal(key)
+        >>> jg.Game(lambda params, i, x, z: -z * x[i], Demand(2.0), x0=np.zeros(2)).has_gradient
+        True
     """
 
     shared: bool = dataclasses.field(default=False, kw_only=True)
@@ -131,13 +139,27 @@ class _FromFunction(Distribution):
 
 
 class Reparameterized(_FromFunction):
-    """`sample(params, i, x, key)` draws player i's observation and is differentiable in `x`."""
+    """`sample(params, i, x, key)` draws player i's observation and is differentiable in `x`.
+
+    Example:
+        >>> demand = jg.Reparameterized(lambda params, i, x, key: 10 - 2 * x[i] + jax.random.normal(key))
+        >>> print(jg.expected_loss(jg.Game(lambda params, i, x, z: -z * x[i], demand, x0=[0]), [1.0]))
+        [-8.]
+    """
 
 
 class ScoreFunction(_FromFunction):
     """Discrete or otherwise non-differentiable draws, with their log density `log_prob(params, i, x, z)`.
 
     w_i = ∇ℓ_i + (ℓ_i − b) ∇ log p_i, where the baseline b is a running mean of the player's earlier losses.
+
+    Example:
+        >>> visits = jg.ScoreFunction(
+        ...     lambda params, i, x, key: jax.random.poisson(key, jnp.exp(-x[i])),
+        ...     lambda params, i, x, z: jax.scipy.stats.poisson.logpmf(z, jnp.exp(-x[i])),
+        ... )
+        >>> jg.Game(lambda params, i, x, z: -z * x[i], visits, x0=np.zeros(2)).has_gradient
+        True
     """
 
     log_prob: PlayerFunction
@@ -148,6 +170,12 @@ class ScoreFunction(_FromFunction):
 
 
 class BlackBox(_FromFunction):
-    """Draws only: `sample(params, i, x, key)`. For the methods that need no derivative of the distribution."""
+    """Draws only: `sample(params, i, x, key)`. For the methods that need no derivative of the distribution.
+
+    Example:
+        >>> visits = jg.BlackBox(lambda params, i, x, key: jax.random.poisson(key, jnp.exp(-x[i])))
+        >>> jg.Game(lambda params, i, x, z: -z * x[i], visits, x0=np.zeros(2)).has_gradient
+        False
+    """
 
     differentiable: ClassVar[bool] = False

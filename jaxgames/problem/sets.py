@@ -55,6 +55,13 @@ class Set(Node):
 
     Attributes:
         separable: whether each coordinate is projected alone, which lets the solver scale them apart.
+
+    Example:
+        >>> class Positive(jg.sets.Set):
+        ...     def nearest(self, action):
+        ...         return jnp.maximum(action, 0)
+        >>> print(Positive().project(jnp.array([-1.0, 2.0])))
+        [0. 2.]
     """
 
     separable: ClassVar[bool] = False
@@ -98,7 +105,12 @@ class Set(Node):
 
 
 class Box(Set):
-    """lower ≤ x ≤ upper. A bound is a number, an array or a pytree like the action, and may be infinite."""
+    """lower ≤ x ≤ upper. A bound is a number, an array or a pytree like the action, and may be infinite.
+
+    Example:
+        >>> print(jg.sets.Box(0, 1).project(jnp.array([0.5, 2.0])))
+        [0.5 1. ]
+    """
 
     lower: PyTree
     upper: PyTree
@@ -155,7 +167,12 @@ class Box(Set):
 
 
 class Ball(Set):
-    """‖x − center‖ ≤ radius, in the Euclidean norm over all leaves of the action."""
+    """‖x − center‖ ≤ radius, in the Euclidean norm over all leaves of the action.
+
+    Example:
+        >>> print(jg.sets.Ball(5).project(jnp.array([6.0, 8.0])).round(2))
+        [3. 4.]
+    """
 
     radius: Numbers
     center: PyTree = 0.0
@@ -198,7 +215,12 @@ class Ball(Set):
 
 
 class Simplex(Set):
-    """x ≥ 0 with entries that add up to `total`."""
+    """x ≥ 0 with entries that add up to `total`.
+
+    Example:
+        >>> print(jg.sets.Simplex().project(jnp.array([1.0, 0.5, -1.0])))
+        [0.75 0.25 0.  ]
+    """
 
     total: Numbers = 1.0
 
@@ -228,7 +250,12 @@ class Simplex(Set):
 
 
 class Projection(Set):
-    """A set given by `function(action)`, which returns the nearest feasible action."""
+    """A set given by `function(action)`, which returns the nearest feasible action.
+
+    Example:
+        >>> print(jg.sets.Projection(jax.nn.relu).project(jnp.array([-1.0, 2.0])))
+        [0. 2.]
+    """
 
     function: Callable[[Any], Any]
 

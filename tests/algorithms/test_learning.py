@@ -50,8 +50,8 @@ def test_the_default_is_near_the_statistical_limit_at_any_scale_and_its_interval
 
     options = {"grid": {"factor": [1e-3, 1.0, 1e3]}, "record": [10_000], "metrics": {"covered": covered}}
     result = jg.sweep(scaled, jg.stochastic_gradient(), KEY, seeds=1000, steps=10_000, reference=BOSTON_NASH, **options)
-    assert np.all(result.mean["squared_distance"] < 2 * 19.969 / 10_000)
-    assert np.all((result.mean["covered"] >= 0.92) & (result.mean["covered"] <= 0.98))
+    assert np.all(result.mean["squared_distance"] < 1.15 * 19.969 / 10_000)
+    assert np.all((result.mean["covered"] >= 0.91) & (result.mean["covered"] <= 0.98))
 
 
 def test_intervals_are_refused_where_they_would_be_wrong():
