@@ -140,7 +140,9 @@ class Goal(abc.ABC):
         reach = NEAR if local else MODERATE if has_open_loop(loss, slice(1)) else FAR
         is_sampled = loss.arguments[1] in loss.graph.reads()
         cost = work(loss.graph) + 10 * len(own)
-        return Effort.within_budget(reach, players, len(own), cost, degree(loss, slice(1)) <= 2, is_sampled)
+        effort = Effort.within_budget(reach, players, len(own), cost, degree(loss, slice(1)) <= 2, is_sampled)
+        # XLA compiles a loop, such as a rejection sampler's, once for each shape that it runs on.
+        return effort._replace(at_once=1) if has_open_loop(loss, slice(None)) else effort
 
 
 def _on_vectors(
@@ -215,9 +217,11 @@ class Competition(Goal):
             flattest = jax.lax.top_k(jax.vmap(lambda own: vector(own).max())(flat), effort.players // 2)[1]
             chosen = jnp.append(flattest, np.linspace(0, game.players - 1, effort.players // 2).astype(np.int32))
         together = next(
-            n for n in range(max(1, min(len(chosen), effort.at_once // 1024)), 0, -1) if len(chosen) % n == 0
+            n
+            for n in range(max(1, min(len(chosen), effort.at_once // 1024 if effort.at_once > 1 else 8)), 0, -1)
+            if len(chosen) % n == 0
         )
-        effort = effort._replace(at_once=effort.at_once // together)
+        effort = effort._replace(at_once=max(1, effort.at_once // together))
         *found, finite = jax.lax.map(
             lambda i: of_player(i, effort), chosen, batch_size=together if together > 1 else None
         )

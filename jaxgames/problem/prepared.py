@@ -70,7 +70,7 @@ class PreparedGame(Game):
         """The gradient in player i's action of a function of the joint action."""
         if is_tuple(x):
             return jax.grad(lambda own: objective(with_player(x, i, own)))(x[i])
-        return row(jax.grad(objective)(x), i) if self.whole_gradients else gradient_row(objective, x, i)
+        return row(jax.grad(objective)(x), i) if self.whole_gradients else gradient_row(objective, x, i, self)
 
     def static_gradient(self, x: JointAction, data: ByPlayer) -> JointAction:
         """Each player's ∇_{x_i} ℓ_i(x, z_i) with its data held fixed, averaged over the batch."""

@@ -41,7 +41,7 @@ def test_numbers_inside_loops_and_custom_rules_tell_graphs_apart():
     ],
 )
 def test_gradient_rows_equal_those_of_the_whole_gradient(loss):
-    rows = jax.jit(jax.vmap(lambda i: gradient_row(lambda y: loss(y, i), X, i)))(jnp.arange(4))
+    rows = jax.jit(jax.vmap(lambda i: gradient_row(lambda y: loss(y, i), X, i, ())))(jnp.arange(4))
     whole = jax.jit(jax.vmap(lambda i: jax.grad(loss)(X, i)[i]))(jnp.arange(4))
     np.testing.assert_allclose(rows, whole, rtol=1e-5, atol=1e-5)
 
@@ -73,7 +73,7 @@ def test_a_gradient_row_over_a_batch_never_forms_the_other_rows():
         def loss(y, i):
             return jax.vmap(lambda z: z * y[i] ** 2)(jnp.arange(3.0)).sum()
 
-        return jax.vmap(lambda i: gradient_row(lambda y: loss(y, i), x, i))(jnp.arange(100))
+        return jax.vmap(lambda i: gradient_row(lambda y: loss(y, i), x, i, ()))(jnp.arange(100))
 
     graph = trace(rows, jnp.ones(100)).graph.inlined()
     assert max(slot.aval.size for op in graph.between(graph.inputs, graph.outputs).ops for slot in op.outputs) <= 300

@@ -145,7 +145,8 @@ def best_deviation(
         chosen = jax.lax.top_k(scores.max(1), min(_FINALISTS, len(rays)))[1]
         actions = jax.vmap(action)(jnp.append(0, chosen * len(shares) + scores.argmax(1)[chosen]).astype(jnp.int32))
         by_group = jax.lax.map(
-            lambda g: jax.vmap(decider.loss, (0, None))(actions, g), jnp.arange(GROUPS, dtype=jnp.int32)
+            lambda g: in_batches(lambda own: decider.loss(own, g), actions, effort.at_once),
+            jnp.arange(GROUPS, dtype=jnp.int32),
         )
         losses, noise = by_group.mean(0), (by_group - by_group[:, :1]).std(0) / GROUPS**0.5
         excess = jax.vmap(beyond_doubt, (0, None, 0))(actions, losses[0], losses) - _STANDARD_ERRORS * noise
