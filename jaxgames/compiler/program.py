@@ -10,10 +10,13 @@ from jaxgames.tracing.caches import cached
 from jaxgames.tracing.graph import Graph, Slot
 from jaxgames.tracing.primitives import Trait
 from jaxgames.tracing.traced import Traced
-from jaxgames.tracing.work import work
+from jaxgames.tracing.work import terms, work
 from jaxgames.types import Array
 
 Item = TypeVar("Item")
+
+# In multiplications. From here on, a matrix product fills the vector instructions by itself.
+_LARGE_PRODUCT = 2**14
 
 
 class Footprint(NamedTuple):
@@ -91,6 +94,17 @@ class Program:
     def costs(self) -> tuple[int, int]:
         """The `work` of one step and of one record, each at least 1."""
         return max(1, work(self.advance)), max(1, work(self.measure))
+
+    @functools.cached_property
+    def multiplies_own_matrices(self) -> bool:
+        """Whether much of a step is large products of matrices that differ from run to run, as in a neural network."""
+        step = self.advance
+        own = step.dependents(step.inputs[-2 - self.state_size :])
+        products = [
+            op for op in step.ops if op.name in ("dot_general", "conv_general_dilated") and own.issuperset(op.inputs)
+        ]
+        sizes = [op.outputs[0].aval.size * terms(op) for op in products]
+        return 3 * sum(size for size in sizes if size >= _LARGE_PRODUCT) > work(step)
 
     @functools.cached_property
     def footprint(self) -> Footprint:

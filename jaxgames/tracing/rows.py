@@ -21,6 +21,7 @@ from jaxgames.tracing.primitives import Trait
 from jaxgames.tracing.row_rules import Known, NoRule, contracted, is_long, terms_of, whole_of
 from jaxgames.tracing.row_terms import Pick
 from jaxgames.tracing.traced import retraced, trace
+from jaxgames.tracing.unrolling import without_short_scans
 from jaxgames.types import Action, JointAction, Player, PyTree
 
 
@@ -162,7 +163,7 @@ def gradient_row(
         shared: arrays besides `x` that are the same for all players. This bears on the speed alone.
     """
     gradient = trace(jax.grad(objective), x, capture_floats=False)
-    graph, inputs = gradient.graph.inlined().pruned(), [*gradient.captured, *jax.tree.leaves(x)]
+    graph, inputs = without_short_scans(gradient.graph.inlined().pruned()), [*gradient.captured, *jax.tree.leaves(x)]
     common = {id(leaf) for leaf in jax.tree.leaves((x, shared))}
     is_own = [is_traced(value) and id(value) not in common for value in inputs]
     index_slot = next((slot for slot, value in zip(graph.inputs, inputs, strict=True) if value is index), None)

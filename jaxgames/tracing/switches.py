@@ -26,6 +26,9 @@ def _is_switch(op: Op) -> bool:
     if op.name == "sort" and len(op.inputs) == 1:
         # The sorted values move smoothly; only what is carried along with them jumps.
         return False
+    if op.has(Trait.ELEMENTWISE) and not any(is_float(slot.aval) for slot in op.inputs):
+        # Integers have switched already if they come from floats, and the pivots of a solve do not matter.
+        return False
     # A comparison with infinity is a guard, not a case of the model.
     return op.has(Trait.SWITCHES) and not any(
         slot.constant is not None and np.isinf(slot.constant).all() for slot in op.inputs
@@ -47,7 +50,7 @@ class _Switches(Analysis[int]):
 
     def enters(self, op: Op) -> bool:
         # A custom rule is the author's word that the derivative is right, as for softplus.
-        return not op.has(Trait.CUSTOM_RULE)
+        return not op.has(Trait.CUSTOM_RULE) and op.name != "custom_linear_solve"
 
     def apply(self, op: Op, facts: Sequence[int]) -> int:
         found = 0

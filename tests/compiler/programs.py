@@ -48,6 +48,11 @@ SIMPLE = {
 }
 GENERAL = {
     "solve": lambda a, b: jnp.linalg.solve(3 * jnp.eye(4) + jnp.outer(jnp.tanh(a), jnp.tanh(a)), b),
+    "pivots": lambda a, b: jnp.linalg.solve(3 * jnp.eye(4)[ORDER] + jnp.outer(jnp.tanh(a), jnp.tanh(b)) / 2, b),
+    "factors": lambda a, b: jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(jnp.eye(4) + jnp.outer(a, a)), True), b),
+    "long loop": lambda a, b: lax.scan(
+        lambda y, t: (0.5 * jnp.sin(y + t * b) + a / 4, None), a, jnp.linspace(0, 1, 200)
+    )[0],
     "iteration": _newton,
     "special": lambda a, b: jax.scipy.special.gammaln(2 + a**2) + jnp.arctan2(a, 2 + b**2) + jax.scipy.special.erfc(b),
     "signals": lambda a, b: jnp.convolve(a, b[:3], "same") / 3 + jnp.fft.irfft(jnp.fft.rfft(a) / 2),
@@ -59,7 +64,7 @@ GENERAL = {
 NOISES = {
     "normal": lambda key: jax.random.normal(key, (4,)),
     "rows": lambda key: jnp.asarray(MATRIX)[jax.random.randint(key, (), 0, 4)],
-    "gamma": lambda key: jax.random.gamma(key, 2.0, (4,)) - 2,
+    "gamma": lambda key: jax.random.gamma(key, jnp.array([0.3, 1, 2, 9])) / 3 - jax.random.beta(key, 0.5, 2.0),
     "mixture": lambda key: jax.random.laplace(key, (4,)) * jax.random.bernoulli(jax.random.fold_in(key, 1)),
 }
 

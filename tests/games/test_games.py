@@ -1,8 +1,12 @@
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
+from jax.experimental import sparse as jax_sparse
 
 import jaxgames as jg
+from jaxgames.tracing.traced import trace
+from jaxgames.tracing.work import work
 from tests.examples import KEY
 
 
@@ -101,3 +105,30 @@ def test_a_users_table_of_applicants(tmp_path):
     ):
         game = jg.games.admissions(tmp_path / "a.csv", label="admitted", manipulable=["Grade"])
     np.testing.assert_array_equal(game.distribution.base.rows[0], [[-1, 1], [1, 0]])
+
+
+@pytest.mark.parametrize(
+    "form", [np.asarray, scipy.sparse.csr_array, jax_sparse.BCOO.fromdense], ids=["dense", "csr", "bcoo"]
+)
+@pytest.mark.parametrize("has_hub", [False, True])
+def test_the_network_game_solves_its_linear_system(form, has_hub):
+    generator = np.random.default_rng(0)
+    adjacency = generator.uniform(-1, 1, (30, 30)) * (generator.random((30, 30)) < 0.1)
+    adjacency[0] += 0.2 * has_hub
+    mean, effects = generator.normal(size=30), -0.3 * np.eye(30) + 0.1 * adjacency
+    found = jg.nash(jg.games.network(form(adjacency), mean=mean))
+    np.testing.assert_allclose(found.x, np.linalg.solve(np.eye(30) - effects, mean), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "task", [jg.nash, lambda game: jg.solve(game, jg.stochastic_gradient(), KEY, steps=10)], ids=["nash", "solve"]
+)
+def test_ten_times_the_players_of_a_network_take_ten_times_the_work(task):
+    def cost(players):
+        links = np.repeat(np.arange(players), 5), np.random.default_rng(0).integers(0, players, 5 * players)
+        game = jg.games.network(scipy.sparse.coo_array((np.ones(5 * players), links), shape=(players, players)))
+        return work(
+            trace(lambda mean: task(game.replace(params=game.params | {"mean": mean})).x, np.ones(players)).graph
+        )
+
+    assert cost(100_000) < 12 * cost(10_000)

@@ -24,7 +24,9 @@ class Passes(NamedTuple):
 
     gradient_rows: bool = True
     dead_state: bool = True
+    expand: bool = True
     simplify: bool = True
+    repeats: bool = True
     like_terms: bool = True
     draws_ahead: bool = True
     lane_rules: bool = True

@@ -15,6 +15,7 @@ from jaxgames.compiler.backends.rewriting import Rewriting, rank_of
 from jaxgames.compiler.lanes.draws import LONGEST_BLOCK, Draws, at_step
 from jaxgames.compiler.lanes.evaluation import evaluate
 from jaxgames.compiler.lanes.rules import Style, fold
+from jaxgames.compiler.passes.expand import expanded
 from jaxgames.compiler.program import Program
 from jaxgames.tracing.graph import Value
 from jaxgames.types import PyTree
@@ -108,8 +109,15 @@ class Lanes(Rewriting):
     def style(self) -> Style:
         return Style(self.platform == "cpu", True, self.passes.storage, self.passes.lane_rules)
 
+    def for_tiles(self, program: Program) -> Program:
+        program = super().for_tiles(program)
+        return expanded(program) if self.passes.expand else program
+
+    def can_share_cores(self, program: Program) -> bool:
+        return super().can_share_cores(self.for_tiles(program))
+
     def suited_to(self, steps: int, recorded: np.ndarray) -> Self:
-        block = 16 if steps <= 16 else 64 if steps <= 128 else LONGEST_BLOCK
+        block = 16 if steps <= 16 else 64 if steps <= 512 else LONGEST_BLOCK
         return dataclasses.replace(self, every_step=bool(np.count_nonzero(recorded) == steps), longest_block=block)
 
     def cells_last(self, cells: int, seeds: int) -> bool:

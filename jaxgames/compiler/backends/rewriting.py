@@ -13,6 +13,7 @@ from jaxgames.compiler.lanes.rules import Style
 from jaxgames.compiler.passes import stages
 from jaxgames.compiler.passes.dead_state import without_dead_state
 from jaxgames.compiler.passes.like_terms import with_like_terms_collected
+from jaxgames.compiler.passes.repeats import without_repeats
 from jaxgames.compiler.passes.simplify import simplified
 from jaxgames.compiler.program import Program
 from jaxgames.tracing.caches import cached
@@ -62,6 +63,8 @@ class Rewriting(Backend):
         step, rank = step.inlined(), rank_of(fixed)
         if self.passes.simplify:
             step = simplified(step)
+        if self.passes.repeats:
+            step = without_repeats(step)
         if rank and self.passes.like_terms:
             step = with_like_terms_collected(step, step.inputs[len(fixed) : -1]).inlined()
         return (

@@ -78,6 +78,24 @@ def _while(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> lis
     return lax.cond(going.any(), loop, lambda: state)
 
 
+def _scan(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
+    body, rank = op.body.inlined(is_call), len(lanes)
+    fixed, state, scanned = loop_operands(op, operands)
+    # `widened` takes the carry last.
+    carried, rows = body.inputs[len(fixed) : len(fixed) + len(state)], body.inputs[len(fixed) + len(state) :]
+    carrying = Graph((*body.inputs[: len(fixed)], *rows, *carried), body.ops, body.outputs[: len(state)])
+
+    def turn(state: list[Value], own_rows: list[Value]) -> tuple[list[Value], list[Value]]:
+        results = evaluate(body, [*fixed, *state, *own_rows], rank, style)
+        return [jnp.broadcast_to(new, old.shape) for new, old in zip(results, state, strict=False)], results[
+            len(state) :
+        ]
+
+    state = widened(carrying, [*fixed, *scanned], state, rank)
+    state, stacked = lax.scan(turn, state, scanned, op.params["length"], op.params["reverse"])
+    return [*state, *stacked]
+
+
 def _rule(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> Rule:
     if math.prod(lanes) == 1 or any(x.size == 0 for x in operands) or op.has_effects:
         return vmapped
@@ -85,6 +103,8 @@ def _rule(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> Rule
         return _while
     if style.on_cpu and op.contains(Trait.LAPACK):
         return lane_by_lane
+    if op.name == "scan" and style.rules and style.for_cpu:
+        return _scan
     return rule_for(op) if style.rules else vmapped
 
 

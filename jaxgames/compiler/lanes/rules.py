@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxgames.compiler.lanes.gamma import gamma
 from jaxgames.compiler.passes.storage import CHAIN
 from jaxgames.tracing.graph import Op, Value
 from jaxgames.tracing.primitives import REDUCTIONS, Trait
@@ -20,6 +21,8 @@ from jaxgames.tracing.work import terms
 
 Shape = tuple[int, ...]
 _LONGEST_PRODUCT = 32
+# Up to so many places, a look-up whose index differs from run to run is a chain of choices.
+_MOST_CHOICES = 10
 # On an accelerator, a chain saves a launch for a small product or sum, and wastes the device on a large one.
 _MOST_CHAINED_WORK = 2048
 
@@ -147,10 +150,47 @@ def _join(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list
     return op.bind(*(jnp.broadcast_to(x, (*x.shape[: -len(lanes)], *lanes)) for x in operands))
 
 
+def _choose(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
+    """A gather along one short axis: the rows at every index, and then a choice among them."""
+    if op.name != "gather" or not style.for_cpu or op.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
+        return vmapped(op, operands, lanes)
+    (x, indices), numbers, rank = operands, op.params["dimension_numbers"], len(lanes)
+    axis, *others = numbers.start_index_map
+    places = x.shape[axis] - op.params["slice_sizes"][axis] + 1
+    if others or places > _MOST_CHOICES or math.prod(x.shape[-rank:]) == 1:
+        return vmapped(op, operands, lanes)
+    shape, own = (*op.outputs[0].aval.shape, *lanes), op.inputs[1].aval
+    index_axes = [k for k in range(len(shape)) if k not in numbers.offset_dims]
+    chosen = lax.broadcast_in_dim(lax.squeeze(indices, [own.ndim - 1]), shape, index_axes)
+
+    def at(place: int) -> Value:
+        constant = jnp.full((*own.shape, *[1] * rank), place, own.dtype)
+        return expand(_look_up(op, [x, constant], x.shape[-rank:], style)[0], shape, rank)
+
+    return [
+        functools.reduce(lambda found, place: lax.select(chosen >= place, at(place), found), range(1, places), at(0))
+    ]
+
+
+def _gamma(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
+    own, count = op.outputs[0].aval, op.outputs[0].aval.size // op.inputs[0].aval.size
+
+    def one_key_each(keys: jax.Array, _: jax.Array) -> list[Value]:
+        return [jax.vmap(lambda key: jax.random.split(key, count))(keys.ravel()).reshape(own.shape)]
+
+    if not style.on_cpu:
+        return vmapped(op, operands, lanes)
+    (keys,), shapes = (
+        vmapped(op, operands, lanes, style, one_key_each),
+        jnp.broadcast_to(operands[1], (*own.shape, *lanes)),
+    )
+    return [gamma(keys.ravel(), shapes.ravel(), op.params["log_space"]).reshape(shapes.shape)]
+
+
 def _look_up(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
     x, *indices = operands
     if any(math.prod(index.shape[-len(lanes) :]) > 1 for index in indices):
-        return vmapped(op, operands, lanes)
+        return _choose(op, operands, lanes, style)
     indices = [index.reshape(index.shape[: -len(lanes)]) for index in indices]
     sizes = (*op.params["slice_sizes"], *lanes)
     if op.name == "dynamic_slice":
@@ -183,6 +223,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["dynamic_slice", "gather"], _look_up),
     "broadcast_in_dim": _broadcast,
     "dot_general": _dot,
+    "random_gamma": _gamma,
     "transpose": _transpose,
 }
 

@@ -15,12 +15,12 @@ def _takes_every_row(op: Op, indices: np.ndarray) -> bool:
     operand, numbers = op.inputs[0].aval, op.params["dimension_numbers"]
     return (
         tuple(op.params["slice_sizes"]) == (1, *operand.shape[1:])
-        and indices.shape[:-1] == operand.shape[:1]
+        and indices.shape[0] == operand.shape[0] == indices[..., 0].size
         and numbers.start_index_map[:1] == (0,)
         and 0 not in numbers.offset_dims
         and not numbers.operand_batching_dims
-        and np.array_equal(indices[:, 0], np.arange(len(indices)))
-        and not indices[:, 1:].any()
+        and np.array_equal(indices[..., 0].ravel(), np.arange(len(indices)))
+        and not indices[..., 1:].any()
     )
 
 

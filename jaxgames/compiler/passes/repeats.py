@@ -1,0 +1,49 @@
+"""Compute each value once. A step draws its data and then draws it again to differentiate it, for instance."""
+
+from jaxgames.tracing.graph import Graph, Op, Slot
+
+
+def _only_reshapes(op: Op) -> bool:
+    """Whether the result has the elements of the operand, in their order."""
+    if len(op.inputs) != 1 or op.outputs[0].aval.size != op.inputs[0].aval.size:
+        return False
+    if op.name == "slice":
+        return True
+    return op.name in ("broadcast_in_dim", "squeeze") or (op.name == "reshape" and op.params["dimensions"] is None)
+
+
+def _identity(slot: Slot) -> object:
+    is_number = slot.constant is not None and not slot.aval.shape
+    return (slot.aval.dtype, repr(slot.constant)) if is_number else slot
+
+
+def without_repeats(graph: Graph) -> Graph:
+    """The graph in which no operation is done twice on the same operands, however those were reshaped in between."""
+    renamed: dict[Slot, Slot] = {}
+    sources: dict[Slot, Slot] = {}
+    results: dict[object, tuple[Slot, ...]] = {}
+    ops = []
+    for old in graph.ops:
+        op = Op(
+            old.primitive,
+            old.params,
+            tuple(renamed.get(slot, slot) for slot in old.inputs),
+            old.outputs,
+            old.has_effects,
+        )
+        if op.must_run or not op.outputs:
+            ops.append(op)
+            continue
+        if _only_reshapes(op):
+            source = sources[op.outputs[0]] = sources.get(op.inputs[0], op.inputs[0])
+            results.setdefault((source, source.aval.shape), (source,))
+            key: object = source, op.outputs[0].aval.shape
+        else:
+            blanks = tuple(Slot(slot.aval) for slot in op.inputs)
+            alone = Graph(blanks, (Op(op.primitive, op.params, blanks, op.outputs, False),), op.outputs)
+            key = alone.text, *map(_identity, op.inputs)
+        if results.setdefault(key, op.outputs) is op.outputs:
+            ops.append(op)
+        else:
+            renamed.update(zip(op.outputs, results[key], strict=True))
+    return Graph(graph.inputs, tuple(ops), tuple(renamed.get(slot, slot) for slot in graph.outputs)).pruned()
