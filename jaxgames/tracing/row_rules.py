@@ -92,7 +92,8 @@ def _elementwise(op: Op, operands: Sequence[Known]) -> list[Term]:
     change = jnp.multiply if op.name == "mul" else jnp.divide
     sides = [0, 1] if op.name == "mul" else [0]
     # The side with fewer rows goes first: its rows of the other are all that is needed.
-    for side in sorted(sides, key=lambda side: not all(isinstance(t, FewRows) for t in operands[side].terms or [None])):
+    has_few_rows = [value.terms is not None and all(isinstance(t, FewRows) for t in value.terms) for value in operands]
+    for side in sorted(sides, key=lambda side: not has_few_rows[side]):
         value, other = operands[side], operands[1 - side]
         if value.terms is not None and full[side]:
             return _changed(value, change, other, out)

@@ -19,7 +19,7 @@ from jaxgames.tracing.arrays import is_float, is_traced
 from jaxgames.tracing.graph import Graph, Op, Slot, Value
 from jaxgames.tracing.primitives import Trait
 from jaxgames.tracing.row_rules import Known, NoRule, contracted, is_long, terms_of, whole_of
-from jaxgames.tracing.row_terms import Pick
+from jaxgames.tracing.row_terms import Pick, Term
 from jaxgames.tracing.traced import retraced, trace
 from jaxgames.tracing.unrolling import without_short_scans
 from jaxgames.types import Action, JointAction, Player, PyTree
@@ -106,7 +106,7 @@ def _with_terms(graph: Graph, inputs: list[Known], index_slot: Slot | None) -> d
         except NoRule:
             results = op.bind(*(value.whole for value in operands))
         for number, (slot, whole) in enumerate(zip(op.outputs, results, strict=True)):
-            terms = [] if op.name == "broadcast_in_dim" and operands[0].terms == [] else None
+            terms: list[Term] | None = [] if op.name == "broadcast_in_dim" and operands[0].terms == [] else None
             if is_own and has_many and is_float(slot.aval) and slot.aval.size and slot.aval.ndim:
                 with contextlib.suppress(NoRule):
                     terms = terms_of(op, operands, number, pick_of)

@@ -59,6 +59,7 @@ GENERAL = {
     "boolean product": lambda a, b: (
         a + (jnp.ones((4, 4), bool) @ (b < 99)).sum() / 8 + jnp.interp(b, ORDER * 0.0 + np.arange(4), a)
     ),
+    "ranks": lambda a, b: a[jnp.argsort(b + 9 * jnp.asarray(ORDER))] + jnp.sort(jnp.stack([a, b]), 0)[0],
     "checkpoint": jax.checkpoint(lambda a, b: lax.fori_loop(0, 3, lambda k, y: jnp.tanh(y + b[k]), a)),
 }
 NOISES = {

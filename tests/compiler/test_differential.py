@@ -75,6 +75,11 @@ def test_a_wide_range_of_operations(game, method, backends):
         assert_same(sweep(game, METHODS[method], backend), oracle)
 
 
+def test_gamma_draws_in_lanes_are_jaxs_own():
+    game = game_of("arithmetic", "joins", "gamma")
+    assert_same(*(sweep(game, jg.stochastic_gradient, backend) for backend in ("lanes", "plain")))
+
+
 @functools.cache
 def with_all_passes_off():
     game = game_of("products", "tables", "rows")
