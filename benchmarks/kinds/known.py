@@ -128,6 +128,6 @@ def long_actions(size=200):
 
 
 KINDS = [
-    neighbour_lists, dense_matrix, logit_shares, two_networks, gamma_noise, loop_in_the_sampler, small_solves, simplices,
-    minibatches, long_actions,
+    neighbour_lists, dense_matrix, logit_shares, two_networks, gamma_noise, loop_in_the_sampler, small_solves,
+    simplices, minibatches, long_actions,
 ]  # fmt: skip

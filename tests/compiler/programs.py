@@ -4,11 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental import sparse
 
 import jaxgames as jg
 
 MATRIX = np.random.default_rng(0).normal(size=(4, 4)).astype(np.float32) / 3
 ORDER, PAIRS = np.array([2, 0, 3, 1]), np.array([0, 0, 2, 3])
+SPARSE = sparse.BCOO.fromdense(np.where(MATRIX > 0, MATRIX, 0))
 
 
 def _recurrence(a, b):
@@ -59,7 +61,7 @@ GENERAL = {
     "boolean product": lambda a, b: (
         a + (jnp.ones((4, 4), bool) @ (b < 99)).sum() / 8 + jnp.interp(b, ORDER * 0.0 + np.arange(4), a)
     ),
-    "ranks": lambda a, b: a[jnp.argsort(b + 9 * jnp.asarray(ORDER))] + jnp.sort(jnp.stack([a, b]), 0)[0],
+    "ranks": lambda a, b: a[jnp.argsort(b + 9 * jnp.asarray(ORDER))] + jnp.sort(jnp.stack([a, b]), 0)[0] + SPARSE @ b,
     "checkpoint": jax.checkpoint(lambda a, b: lax.fori_loop(0, 3, lambda k, y: jnp.tanh(y + b[k]), a)),
 }
 NOISES = {

@@ -16,7 +16,7 @@ from jax import lax
 from jaxgames.compiler.lanes.gamma import gamma
 from jaxgames.compiler.passes.storage import CHAIN
 from jaxgames.tracing.graph import Op, Value
-from jaxgames.tracing.primitives import REDUCTIONS, Trait
+from jaxgames.tracing.primitives import REDUCTIONS, UPDATES, Trait
 from jaxgames.tracing.work import terms
 
 Shape = tuple[int, ...]
@@ -189,7 +189,7 @@ def _gamma(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> lis
 
 def _look_up(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
     x, *indices = operands
-    if any(math.prod(index.shape[-len(lanes) :]) > 1 for index in indices):
+    if not all(_is_shared(index, lanes) for index in indices):
         return _choose(op, operands, lanes, style)
     indices = [index.reshape(index.shape[: -len(lanes)]) for index in indices]
     sizes = (*op.params["slice_sizes"], *lanes)
@@ -198,6 +198,33 @@ def _look_up(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> l
     numbers, own = op.params["dimension_numbers"], op.outputs[0].aval.ndim
     numbers = numbers._replace(offset_dims=(*numbers.offset_dims, *range(own, own + len(lanes))))
     return op.bind(x, *indices, dimension_numbers=numbers, slice_sizes=sizes)
+
+
+def _is_shared(value: Value, lanes: Shape) -> bool:
+    return math.prod(value.shape[-len(lanes) :]) == 1
+
+
+def _scatter(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
+    """With the same indices in all runs, each update is a whole row of lanes."""
+    (x, indices, updates), numbers, rank = operands, op.params["dimension_numbers"], len(lanes)
+    if not _is_shared(indices, lanes) or not style.for_cpu:
+        return vmapped(op, operands, lanes)
+    window = (*numbers.update_window_dims, *range(updates.ndim - rank, updates.ndim))
+    x, updates = (jnp.broadcast_to(value, (*value.shape[:-rank], *lanes)) for value in (x, updates))
+    return op.bind(
+        x,
+        indices.reshape(indices.shape[:-rank]),
+        updates,
+        dimension_numbers=numbers._replace(update_window_dims=window),
+    )
+
+
+def _sparse_dot(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
+    """With the same sparse matrix in all runs, the lanes are further columns of the dense one."""
+    *matrix, dense = operands
+    if not all(_is_shared(part, lanes) for part in matrix):
+        return vmapped(op, operands, lanes)
+    return op.bind(*(part.reshape(part.shape[: -len(lanes)]) for part in matrix), dense)
 
 
 def vmapped(
@@ -221,6 +248,8 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(["reshape", "squeeze"], _reshape),
     **dict.fromkeys(["concatenate", "rev", "split", "stack", "unstack"], _join),
     **dict.fromkeys(["dynamic_slice", "gather"], _look_up),
+    **dict.fromkeys(UPDATES, _scatter),
+    "bcoo_dot_general": _sparse_dot,
     "broadcast_in_dim": _broadcast,
     "dot_general": _dot,
     "random_gamma": _gamma,
