@@ -22,10 +22,12 @@ from jaxgames.tracing.caches import Cache
 from jaxgames.tracing.compiling import compiled, memoized
 from jaxgames.tracing.switches import has_switch, switch_names, switched_results
 from jaxgames.tracing.traced import trace
+from jaxgames.tracing.work import work
 from jaxgames.types import JointAction, Key, Player, PyTree
 
-# A traced game is checked in every call of the user's compiled function.
-_TRACED_PER_GROUP = 16
+# The draws in each group for a traced game, which is checked in every call of the user's compiled function, and for a
+# fixed jump, which shows in any draw. Otherwise there are as many as so much work allows.
+_FEW_PER_GROUP, _GROUP_WORK = 16, 2**16
 
 
 class _Jumps(enum.Enum):
@@ -133,8 +135,11 @@ def _misleads(game: PreparedGame, *, frozen: bool) -> jax.Array:
 
 @memoized
 def _failure(game: PreparedGame, jumps: _Jumps, frozen: bool) -> GradientCheck | None:
+    one_draw = trace(lambda x, key: game.is_defined(x, game.draw(x, key)), game.x0, keys.key_shape())
+    affordable = _GROUP_WORK // max(1, work(one_draw.graph) // game.players) if jumps == _Jumps.RANDOM else 0
+    per_group = min(max(affordable, _FEW_PER_GROUP), SAMPLES // GROUPS)
     with jax.core.eval_context():
-        found = compiled(compare, lightly=True)(game, keys.fixed_or(None), per_group=SAMPLES // GROUPS, frozen=frozen)
+        found = compiled(compare, lightly=True)(game, keys.fixed_or(None), per_group=per_group, frozen=frozen)
         if found.failed and (jumps == _Jumps.RANDOM or compiled(_misleads, lightly=True)(game, frozen=frozen)):
             return jax.device_get(found)
     return None
@@ -159,7 +164,7 @@ def checked_for_jumps(game: PreparedGame, *, frozen: bool = False, is_verified: 
             raise _mismatch(game, found, frozen)
         return game
     fixed = jax.lax.stop_gradient(standing_still)
-    failed = compiled(compare)(fixed, keys.fixed_or(None), per_group=_TRACED_PER_GROUP, frozen=frozen).failed
+    failed = compiled(compare)(fixed, keys.fixed_or(None), per_group=_FEW_PER_GROUP, frozen=frozen).failed
     if jumps == _Jumps.FIXED:
         failed &= compiled(_misleads)(fixed, frozen=frozen)
     return game.unchecked(x0=jax.tree.map(lambda leaf: jnp.where(failed, jnp.nan, leaf), game.x0))

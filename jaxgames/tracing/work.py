@@ -8,6 +8,8 @@ from jaxgames.tracing.traced import Traced
 
 # The turns that a loop of unknown length is taken to make.
 _TYPICAL_TURNS = 20
+# A gamma draw is one operation that hides a loop.
+_GAMMA_WORK = 500
 
 
 def terms(op: Op) -> int:
@@ -24,6 +26,8 @@ def work(graph: Graph) -> int:
         if op.bodies and not op.has(Trait.WRITES):
             turns = op.params.get("length", _TYPICAL_TURNS) if op.has(Trait.LOOP) else 1
             return turns * sum(work(body) for bodies in op.bodies.values() for body in bodies)
+        if op.name == "random_gamma":
+            return int(_GAMMA_WORK * op.outputs[0].aval.size)
         return 0 if op.has(Trait.FREE) else sum(getattr(slot.aval, "size", 0) for slot in op.outputs) * terms(op)
 
     return sum(map(of_op, graph.ops))
