@@ -10,13 +10,16 @@ WITHOUT_A_CARD := $(VENV)/.h100
 export JAX_PLATFORMS ?= cpu
 endif
 
-.PHONY: demo test lint reference site bench gpu
+.PHONY: demo test test-slow lint reference site bench gpu
 
 demo: $(VENV)/.product
 	$(BIN)/jaxgames rideshare --force
 
 test: $(VENV)/.dev $(WITHOUT_A_CARD)
-	$(BIN)/pytest -q -n auto --maxprocesses 8 $(TESTS)
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -m 'not slow' $(TESTS)
+
+test-slow: $(VENV)/.dev $(WITHOUT_A_CARD)
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -m slow $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

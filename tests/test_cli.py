@@ -19,6 +19,7 @@ def command(capsys, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_rideshare_on_a_users_table_keeps_names_as_text(command, tmp_path):
     rows = [f"2024-01-0{day},{firm},$x^$,10,{200 + 20 * day}" for day in (1, 2, 3) for firm in ("=1+1", "B")]
     (tmp_path / "rides.csv").write_text("\n".join(["date,company,location,price,rides", *rows]))

@@ -23,6 +23,7 @@ PUBLIC = make_reference.public()
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_a_notebook_runs_and_draws(path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")
     notebook = nbclient.execute(nbformat.read(path, as_version=4), timeout=300)
@@ -31,6 +32,7 @@ def test_a_notebook_runs_and_draws(path, monkeypatch):
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_the_examples_of_a_page_run_in_order(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(EXAMPLE.findall(path.read_text())), str(path), "exec"), {})
@@ -46,6 +48,7 @@ def test_every_public_name_has_an_example():
     assert [name for name, value in PUBLIC.items() if not make_reference.examples(name, value)[0].examples] == []
 
 
+@pytest.mark.slow
 def test_the_examples_of_the_docstrings_hold(tmp_path, monkeypatch):
     # In one test, since most of them share what they compile. The one that empties the caches goes last.
     monkeypatch.chdir(tmp_path)

@@ -20,6 +20,7 @@ def tuned(game, method, scales, **options):
     return result.sel(**result.best()).mean["squared_distance"].values
 
 
+@pytest.mark.slow
 def test_errors_on_boston_are_of_the_published_size_and_the_better_methods_beat_them():
     game, scales = jg.games.rideshare(), np.geomspace(1e-3, 0.1, 16)
     found = {

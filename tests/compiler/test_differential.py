@@ -69,12 +69,14 @@ def cases():
 
 
 @pytest.mark.parametrize(("game", "method", "backends"), list(cases()))
+@pytest.mark.slow
 def test_a_wide_range_of_operations(game, method, backends):
     oracle = sweep(game, METHODS[method], "plain")
     for backend in backends:
         assert_same(sweep(game, METHODS[method], backend), oracle)
 
 
+@pytest.mark.slow
 def test_gamma_draws_in_lanes_are_jaxs_own():
     game = game_of("arithmetic", "joins", "gamma")
     assert_same(*(sweep(game, jg.stochastic_gradient, backend) for backend in ("lanes", "plain")))
@@ -88,6 +90,7 @@ def with_all_passes_off():
 
 @pytest.mark.parametrize("alone", [False, True], ids=["off", "alone"])
 @pytest.mark.parametrize("name", compiler.Passes._fields)
+@pytest.mark.slow
 def test_each_pass(name, alone):
     passes = compiler.Passes(*((other == name) == alone for other in compiler.Passes._fields))
     game, oracle = with_all_passes_off()

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.skipif(not importlib.util.find_spec("jax_cuda13_plugin"
 
 
 @pytest.mark.parametrize("method", boston.NAMES)
+@pytest.mark.slow
 def test_unrolled_never_waits_in_a_block_and_takes_a_third_of_the_launches(method):
     for record in (1, None):
         ours, steps, _ = boston.count(method, "unrolled", record)
@@ -39,6 +40,7 @@ def test_fused_is_one_kernel_a_block(method):
 
 
 @pytest.mark.parametrize("name", GAMES)
+@pytest.mark.slow
 def test_the_games_of_the_benchmark_compile(name):
     game = GAMES[name]().make()
     options = {"seeds": 100, "steps": 100, "reference": jax.tree.map(np.zeros_like, game.x0), "step_size": [1e-3, 1e-2]}

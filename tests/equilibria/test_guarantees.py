@@ -38,6 +38,7 @@ def test_a_nonlinear_game_gets_an_estimate_over_its_set():
     np.testing.assert_allclose([coin.alpha, coin.modulus], [2, 1], rtol=0.15)
 
 
+@pytest.mark.slow
 def test_theorem_two_bounds_every_admissible_step_size_and_its_schedules_reach_one_over_t():
     game = jg.games.random_monotone(jax.random.key(1), condition=2.0)
     found, start = jg.certify(game), float(np.sum(game.params["equilibrium"] ** 2))
@@ -81,6 +82,7 @@ def test_the_statistical_limit_counts_shared_noise():
     np.testing.assert_allclose(jg.theory.statistical_limit(apart), 100 * (1 / 4 + 1 / 16), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_check_gradients():
     def mixture(params, i, x, key):
         return x[i] * jax.random.bernoulli(key, jax.nn.sigmoid(x[i])).astype(float)

@@ -55,6 +55,7 @@ def test_games_without_data(close):
     close(jg.nash(bilinear()).x, [0, 0])
 
 
+@pytest.mark.slow
 def test_river_basin(close):
     game = river_basin()
     found = jg.nash(game)
@@ -77,6 +78,7 @@ def test_one_player(close):
     close(jg.expected_loss(gaussian, [0]), 0.5 * (100 + 0.01))
 
 
+@pytest.mark.slow
 def test_biased_coin():
     for find, known in ((jg.nash, 0.2), (jg.stable_point, 0.1 / 0.75)):
         found = find(biased_coin())

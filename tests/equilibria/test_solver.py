@@ -14,6 +14,7 @@ def alone(loss, start, feasible=None):
 
 
 @pytest.mark.parametrize("feasible", [None, jg.sets.Box(-0.3, 0.5), jg.sets.Ball(0.7), jg.sets.Simplex()])
+@pytest.mark.slow
 def test_no_player_gains_by_deviating_in_random_games(feasible):
     def check(key):
         game = jg.games.random_monotone(key, 3, 4, condition=100.0, rotation=5.0).replace(feasible=feasible)
@@ -33,6 +34,7 @@ def test_no_player_gains_by_deviating_in_random_games(feasible):
 
 
 @pytest.mark.parametrize("feasible", [jg.sets.Box, jg.sets.Ball, jg.sets.Simplex])
+@pytest.mark.slow
 def test_implicit_derivatives_equal_finite_differences_with_active_constraints(feasible, x64):
     base = jg.games.random_monotone(jax.random.key(3), 2, 3)
 
@@ -56,6 +58,7 @@ def test_second_derivatives(x64):
     np.testing.assert_allclose(jax.jit(jax.hessian(point))(2.0), -1 / 4)
 
 
+@pytest.mark.slow
 def test_stderr_covers_the_truth_as_often_as_it_should():
     data = jg.Reparameterized(lambda p, i, x, key: jax.random.exponential(key, (2,)) * (1 + 0.25 * x[1 - i]))
     game = jg.Game(lambda p, i, x, z: jnp.sum((x[i] - z) ** 2), data, x0=np.zeros((2, 2)))
@@ -96,6 +99,7 @@ def test_expectations_are_exact_for_choices_of_rows_but_not_for_a_reused_key():
         (jg.Game(lambda p, i, x, z: 0.5 * (x[0] - x[1]) ** 2 + x[i], x0=[1e3, 0]), "found no Nash"),
     ],
 )
+@pytest.mark.slow
 def test_a_game_without_an_equilibrium_fails_clearly(game, message):
     with pytest.raises(jg.EquilibriumError, match=message):
         jg.nash(game)
@@ -121,6 +125,7 @@ def test_a_game_without_an_equilibrium_fails_clearly(game, message):
     ],
     ids=["double well", "concave", "linear", "flat far away", "quartic", "badly scaled"],
 )
+@pytest.mark.slow
 def test_awkward_games(game, known):
     np.testing.assert_allclose(jg.nash(game).x, known, rtol=1e-4)
 
@@ -138,6 +143,7 @@ def test_under_vmap_one_failure_leaves_the_others_right():
 
 
 @pytest.mark.parametrize(("firms", "start"), [(50, 1e4), (50, 1e-3), (500, 1e4), (500, 1e-3)])
+@pytest.mark.slow
 def test_large_cournot_from_a_poor_start(firms, start):
     cost, beta = np.linspace(10, 2, firms), np.linspace(1.2, 0.8, firms)
     q = np.asarray(jg.nash(cournot(cost, beta, start)).x, float)
@@ -158,6 +164,7 @@ MANY_PLAYERS = "np.testing.assert_allclose(jg.nash(jg.games.cournot(10_000)).x, 
 
 
 @pytest.mark.parametrize("program", [TWO_LARGE_PLAYERS, MANY_PLAYERS], ids=["two players", "many players"])
+@pytest.mark.slow
 def test_ten_thousand_variables_fit_in_a_gibibyte(program):
     # ru_maxrss would include the memory of the process that this one was forked from.
     code = (
@@ -192,6 +199,7 @@ def test_a_users_function_is_not_mistaken_for_jaxs_normal():
     np.testing.assert_allclose(jg.nash(game).x, 5, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_best_responses_and_exploitability():
     np.testing.assert_allclose(jg.best_response(duopoly(), 1, [4, 0]), 6, rtol=1e-6)
     np.testing.assert_allclose(jg.exploitability(duopoly(), [4, 0]), [16, 36], rtol=1e-5)

@@ -36,6 +36,7 @@ def test_random_games_in_any_units_are_solved(name, dtype):
     assert np.all(family.errors(FAMILIES[name], range(25), dtype, traced=True) < family.TOLERANCE[dtype])
 
 
+@pytest.mark.slow
 def test_a_better_action_far_away_counts_unless_the_search_is_local():
     contest = jg.Game(lambda p, i, x, z: x[i] - 100 * x[i] ** 3 / (x**3).sum(), x0=TWO + 70, feasible=Box(1e-6, 1000))
     with pytest.raises(jg.EquilibriumError, match="can still gain 25"):
@@ -75,6 +76,7 @@ def test_of_several_equilibria_it_is_the_one_that_play_reaches_and_a_failure_has
     ],
     ids=["far from the start", "sorting in a loop", "without noise"],
 )
+@pytest.mark.slow
 def test_a_jump_that_would_mislead_a_run_is_refused_with_its_cause(loss, feasible, cause):
     game = jg.Game(loss, jg.Reparameterized(lambda p, i, x, key: normal(key, (2,))), x0=TWO + 3, feasible=feasible)
     with pytest.raises(ValueError, match=cause):
@@ -106,6 +108,7 @@ def test_every_seeds_game_is_checked_for_jumps():
         jg.sweep(game, jg.stochastic_gradient(), key, seeds=16, steps=10, reference=None)
 
 
+@pytest.mark.slow
 def test_the_sampling_error_is_honest_for_rare_events_and_heavy_tails_in_small_units():
     def sample(p, i, x, key):
         rare, heavy, plain = jax.random.split(key, 3)

@@ -73,6 +73,7 @@ def test_games_are_pure_functions_of_traced_numbers(make):
         np.testing.assert_allclose(traced, concrete, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_with_two_universities_retraining_misses_nash_unless_everyone_moves():
     game = jg.games.admissions(applicants=300, manipulable=[0, 1], strength=1.0)
     np.testing.assert_allclose(jg.nash(game).x, jg.stable_point(game).x, atol=1e-4)
@@ -86,6 +87,7 @@ def test_with_two_universities_retraining_misses_nash_unless_everyone_moves():
     assert np.abs(jg.solve(game, jg.repeated_retraining(5000), KEY, steps=10).x - stable).max() > 0.5
 
 
+@pytest.mark.slow
 def test_the_credit_table(data, x64):
     with pytest.warns(jg.data.DataWarning, match="dropped 29,731 of 150,000 rows"):
         table = jg.data.read_applicants(data / "credit_data.zip", "SeriousDlqin2yrs", most_negatives=10_000)

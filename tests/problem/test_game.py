@@ -138,6 +138,7 @@ def test_bad_games(make, message):
         run(make())
 
 
+@pytest.mark.slow
 def test_discrete_noise_that_does_not_depend_on_the_actions_is_fine():
     game = sampled(lambda p, i, x, key: x[i] / 2 - jax.random.poisson(key, 3.0).astype(float))
     found = jg.nash(game)

@@ -36,6 +36,7 @@ def pricing(kind, level=4.0):
 
 
 @pytest.mark.parametrize("kind", [Demand, Arrivals])
+@pytest.mark.slow
 def test_a_distribution_of_ones_own(kind):
     result = jg.sweep(
         lambda level: pricing(kind, level),

@@ -3,6 +3,7 @@
 import socket
 
 import numpy as np
+import pytest
 
 import jaxgames as jg
 from tests.examples import KEY, finish, market, market_point, start_python
@@ -72,6 +73,7 @@ sweep().save(f"early-{me}.nc")
 """
 
 
+@pytest.mark.slow
 def test_two_processes_agree_with_one_through_every_mishap(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

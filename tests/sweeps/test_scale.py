@@ -39,6 +39,7 @@ def test_four_devices_agree_with_one(tmp_path):
     assert_agree(spread, here["sweep"]())
 
 
+@pytest.mark.slow
 def test_a_sweep_that_is_killed_and_interrupted_goes_on_to_the_same_result(tmp_path):
     path, size = tmp_path / "progress", {"seeds": 300, "steps": 150_000}
     code = f"""{SWEEP}

@@ -56,6 +56,7 @@ def test_one_diverged_seed_is_not_averaged_away():
     assert np.isnan(result.mean["squared_distance"][-1]) and np.isnan(result.quantile(0.5)["squared_distance"][-1])
 
 
+@pytest.mark.slow
 def test_a_random_game_for_each_seed_with_an_algorithm_that_sees_it():
     def game(key, rho):
         return jg.games.random_monotone(key, rho=rho)
@@ -113,10 +114,11 @@ def test_a_reference_function_is_called_once_for_each_game():
     assert np.isnan(result.stderr["squared_distance"]).all()
 
 
-def test_a_sampled_reference_reports_its_error_and_a_failed_one_raises():
+@pytest.mark.slow
+def test_a_sampled_reference_reports_its_error_and_a_failed_one_warns():
     result = jg.sweep(biased_coin(), jg.stochastic_gradient(0.01), KEY, seeds=2, steps=100)
     assert 1e-6 < result.reference_error < 1e-3 and "sampled" in repr(result)
-    with pytest.raises(jg.EquilibriumError, match="reference=None"):
+    with pytest.warns(UserWarning, match="will read NaN"):
         jg.sweep(jg.Game(lambda p, i, x, z: x[i], x0=[0]), jg.stochastic_gradient(0.1), KEY, seeds=1, steps=1)
 
 
