@@ -14,6 +14,7 @@ from jaxgames.problem.distributions import updated_baseline
 from jaxgames.problem.players import PerPlayer, add_scaled, size, squared_norm, subtract, unvector
 from jaxgames.problem.prepared import PreparedGame
 from jaxgames.problem.sets import Set
+from jaxgames.tracing.arrays import is_traced
 from jaxgames.types import Action, JointAction, Numbers, Optimizer, Player, PyTree, Rate, Step, Validity
 
 
@@ -39,8 +40,11 @@ class DerivativeFree(Descent):
             room = [game.set_of(i).inradius() for i in game.distinct_players]
         radius = rates.values(self.radius, "radius", game, step)
         room = checks.numpy_for(room).asarray(room, game.dtype)
+        fits = radius < room
+        if not is_traced(fits) and fits.all():
+            return valid
         expected = f"less than that of the largest ball in the feasible set, {checks.describe(room.squeeze())}"
-        return valid & checks.require(radius < room, "radius", expected, radius)
+        return valid & checks.require(fits, "radius", expected, radius)
 
     def exploration(self, i: Player, step: Step) -> Numbers:
         return rates.at(self.radius, step, i)

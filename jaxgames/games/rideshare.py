@@ -25,6 +25,7 @@ BOSTON = {
     "Northeastern University": (325.643, 90.49, 456.929, 126.04),
 }
 BOSTON_PRICE = 10
+_BOSTON_MOMENTS = np.array(list(BOSTON.values())).T.reshape(2, 2, -1).swapaxes(0, 1)
 
 
 def _loss(params: Params, i: Player, x: jax.Array, z: jax.Array) -> jax.Array:
@@ -38,7 +39,7 @@ def _demand(data: Any, price: Numbers) -> tuple[Any, Any, tuple[str, ...], tuple
     if data is None:
         expected = f"{BOSTON_PRICE}, the price of the built-in demand, unless data is given"
         checks.require(price == BOSTON_PRICE, "price", expected, price)
-        mean, std = np.array(list(BOSTON.values())).T.reshape(2, 2, -1).swapaxes(0, 1)
+        mean, std = _BOSTON_MOMENTS.copy()
         return jg.Normal(mean, std), mean, COMPANIES, tuple(BOSTON)
     if isinstance(data, (np.ndarray, jax.Array, list)):
         days = checks.floats(data, "data")

@@ -48,6 +48,9 @@ def require(holds: Numbers, name: str, expected: str, got: Numbers) -> Validity:
     """
     if holds is np.True_ or holds is True:
         return True
+    # A sweep checks every game of its grid, and counting is NumPy's quickest way to say "all".
+    if type(holds) is np.ndarray and np.count_nonzero(holds) == holds.size:
+        return True
     if is_traced(holds):
         return jnp.all(holds)
     if not np.asarray(holds).all():
@@ -92,7 +95,7 @@ def floats(value: Numbers, name: str) -> Numbers:
         >>> jg.checks.floats([1, 2], "costs").tolist()
         [1.0, 2.0]
     """
-    if type(value) is float:
+    if type(value) is float or (type(value) is np.ndarray and value.dtype.kind == "f"):
         return np.asarray(value)
     try:
         array = numpy_for(value).asarray(value)

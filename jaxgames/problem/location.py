@@ -1,5 +1,6 @@
 """Location families: a base distribution that the actions shift linearly."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -79,12 +80,13 @@ class Normal(Node):
 
     def __post_init__(self) -> None:
         mean, std = _each(self.mean, "Normal's mean"), _each(self.std, "Normal's std")
+
+        def fit(deviation: Numbers, center: Numbers) -> Numbers:
+            fits = deviation.shape == center.shape
+            return deviation if fits else checks.numpy_for(deviation).broadcast_to(deviation, center.shape)
+
         try:
-            std = jax.tree.map(
-                lambda deviation, center: checks.numpy_for(deviation).broadcast_to(deviation, center.shape),
-                jax.tree.broadcast(std, mean) if is_tuple(mean) else std,
-                mean,
-            )
+            std = jax.tree.map(fit, jax.tree.broadcast(std, mean) if is_tuple(mean) else std, mean)
         except ValueError as error:
             expected, got = checks.shapes(mean), checks.shapes(std)
             raise ValueError(f"Normal's std must broadcast to its mean's shape {expected}, got {got}") from error
@@ -236,7 +238,7 @@ class LocationFamily(Distribution):
             raise ValueError(f"LocationFamily's effects must hold {players} x {players} blocks, got shape {got}")
         for i in distinct:
             for j in distinct:
-                m, d = int(np.prod(self.shape_of(i))), size(x0[j]) if is_tuple(x0) else size(x0) // players
+                m, d = math.prod(self.shape_of(i)), size(x0[j]) if is_tuple(x0) else size(x0) // players
                 block = self.effects[i][j]
                 if block is not None and np.shape(block) not in ([(m, d), (d,), ()] if m == d else [(m, d)]):
                     raise ValueError(

@@ -1,5 +1,6 @@
 """Feasible sets. Each describes one player's action, which may be any pytree."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -25,6 +26,8 @@ def float_tree(value: PyTree, name: str) -> PyTree:
 
     if value is None:
         raise TypeError(f"{name} must be a number or an array, got None; an open side is jnp.inf or -jnp.inf")
+    if type(value) in (int, float, np.ndarray):
+        return checks.floats(value, name)
     return jax.tree.map(lambda part: checks.floats(part, name), value, is_leaf=is_array)
 
 
@@ -131,6 +134,8 @@ class Box(Set):
         self.check()
 
     def _bounds(self) -> list[tuple[Any, Any]]:
+        if type(self.lower) is type(self.upper) is np.ndarray and self.lower.shape == self.upper.shape:
+            return [(self.lower, self.upper)]
         lower, upper = jax.tree.leaves(self.lower), jax.tree.leaves(self.upper)
         try:
             if len(lower) < len(upper):
@@ -174,7 +179,8 @@ class Box(Set):
         return self.unchecked(lower=lower, upper=jax.tree.map(lambda bound: bound - margin, self.upper))
 
     def inradius(self) -> Numbers:
-        return checks.numpy_for(self).array([(upper - lower).min() / 2 for lower, upper in self._bounds()]).min()
+        halves = [(upper - lower).min() / 2 for lower, upper in self._bounds()]
+        return functools.reduce(checks.numpy_for(*halves).minimum, halves)
 
 
 class Ball(Set):

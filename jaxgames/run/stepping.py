@@ -61,6 +61,11 @@ def ask(game: PreparedGame, algorithm: Algorithm, state: AlgorithmState, turn: T
     return actions
 
 
+def _has_nan(batch: PyTree) -> jax.Array:
+    found = [jnp.isnan(leaf).any() for leaf in jax.tree.leaves(batch) if is_float(leaf)]
+    return functools.reduce(operator.or_, found) if found else jnp.bool_(False)
+
+
 def feedback_from(
     game: PreparedGame, uses: str, deployed: JointAction, data: ByPlayer, draw_keys: Any, baseline: Numbers
 ) -> Feedback:
@@ -68,11 +73,8 @@ def feedback_from(
 
     def loss(i: Player, batch: PyTree) -> jax.Array:
         mean = batch_mean(lambda z: game.loss_of(i)(deployed, z), batch)
-        if not data_may_be_nan:
-            return mean
         # A loss can hide NaN in its data, behind a comparison for instance.
-        has_nan = [jnp.isnan(leaf).any() for leaf in jax.tree.leaves(batch) if is_float(leaf)]
-        return jnp.where(functools.reduce(operator.or_, has_nan, False), jnp.nan, mean)
+        return jnp.where(_has_nan(batch), jnp.nan, mean) if data_may_be_nan else mean
 
     def gradient(i: Player, batch: PyTree, batch_keys: Any, own_baseline: Numbers) -> Action:
         def objective(z: Observation, key: Key | None) -> Any:
@@ -94,7 +96,13 @@ def feedback_from(
 
 def _nan_where_losses_are(game: PreparedGame, state: AlgorithmState, feedback: Sequence[Feedback]) -> AlgorithmState:
     """A gradient can be finite where its loss is NaN, and the run would go on as if nothing had happened."""
-    met_nan = functools.reduce(operator.or_, (jnp.isnan(game.of_controlled(seen.loss)) for seen in feedback))
+
+    def is_nan(seen: Feedback) -> jax.Array:
+        # Where only the data can be the cause, the loss need not be computed.
+        by_data = seen.data is not None and not game.loss_may_be_nan
+        return game.map_numbers(lambda i, batch: _has_nan(batch), seen.data) if by_data else jnp.isnan(seen.loss)
+
+    met_nan = functools.reduce(operator.or_, (game.of_controlled(is_nan(seen)) for seen in feedback))
 
     def poisoned(leaf: jax.Array) -> jax.Array:
         # Row by row where that fits, which saves a reduction over the players.

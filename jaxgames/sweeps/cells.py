@@ -48,20 +48,21 @@ class Request(NamedTuple):
 
 
 class Cell(NamedTuple):
-    """One point of the grid.
-
-    `prepared` is the game of its first seed, and `reference_error` the squared sampling error of its reference.
-    """
+    """One point of the grid. `reference_error` is the squared sampling error of its reference."""
 
     run: RunProgram
     captured: list[Array]
-    prepared: PreparedGame
     game: Flat
     algorithm: Flat
     reference: Flat
     reference_error: float
     target: Target
     method_name: str
+
+    @property
+    def prepared(self) -> PreparedGame:
+        """The game of its first seed."""
+        return self.game.at(0)
 
 
 class Cells(NamedTuple):
@@ -88,22 +89,49 @@ class _Setting:
     """One game of the grid, with the reference and the metrics, as they stand at one moment."""
 
     def __init__(
-        self, request: Request, make: Callable[..., Game], written: Game | None, pool: Pool, eldest: Eldest | None
+        self, request: Request, make: Callable[..., Game], written: Game | None, pool: Pool, before: "_Setting | None"
     ) -> None:
-        """`written` is the game, unless it differs from seed to seed. It may be a sibling of the `eldest`."""
+        """`written` is the game, unless it differs from seed to seed. It may be a sibling of the one `before`."""
         self.request, self.make, self.written, self.pool = request, make, written, pool
         self._references: dict[Target, tuple[Flat, float]] = {}
         self._programs: dict[tuple[object, ...], _Compiled] = {}
-        if written and eldest and (flat := eldest.sibling(written)):
-            self.flat = flat._replace(leaves=pool(flat.leaves))
-            self.game: PreparedGame = self.flat.at(0)
+        # The methods whose numbers suit this game.
+        self._passed: set[tuple[object, ...]] = set()
+        kept = latest(written, request.whole_gradients) if written and not before else []
+        self.eldest: Eldest | None = before.eldest if before else next(iter(kept), None)
+        if not self._follows(before):
+            self.flat: Flat = self.over_games(
+                lambda game: prepare(game).unchecked(whole_gradients=request.whole_gradients)
+            )
+            self.eldest = Eldest(written, self.flat) if written else None
+        if self.eldest and not before and sum(leaf.nbytes for leaf in self.flat.leaves) <= MOST_BYTES_KEPT:
+            kept[:] = [self.eldest]
+        self.dtype = written.dtype if written else self.game.dtype
+
+    def _follows(self, before: "_Setting | None") -> bool:
+        """Take over the traces of the eldest if this is its sibling, and what still holds of the work `before`."""
+        if not (self.written and self.eldest):
+            return False
+        near = before.flat if before else self.eldest.prepared
+        if not (flat := self.eldest.sibling(self.written, near)):
+            return False
+        pairs = zip(flat.leaves, near.leaves, strict=True)
+        self.flat = flat._replace(leaves=[new if before and new is old else self.pool([new])[0] for new, old in pairs])
+        if not self.eldest.differ_in_params_alone(flat, near):
             self.game.check()
-            self.eldest: Eldest | None = eldest
-        else:
-            self.flat = self.over_games(lambda game: prepare(game).unchecked(whole_gradients=request.whole_gradients))
-            self.game, self.eldest = self.flat.at(0), Eldest(written, self.flat) if written else None
-        self.bare, self.dtype = _without_static_params(self.game), self.game.dtype
-        self.exact_steps = exact_steps(self.dtype)
+        elif before:
+            self._passed = before._passed
+            if not (isinstance(self.request.reference, str) or is_function(self.request.reference)):
+                self._references = before._references
+        return True
+
+    @functools.cached_property
+    def game(self) -> PreparedGame:
+        return self.flat.at(0)
+
+    @functools.cached_property
+    def bare(self) -> PreparedGame:
+        return _without_static_params(self.game)
 
     def over_games(self, function: Callable[[Game], PyTree], *reads: object) -> Flat:
         """`function` of the game, for every seed if the game is random."""
@@ -171,14 +199,17 @@ class _Setting:
         if (known := self._programs.get(kind := flat.kind)) is None:
             known = self._programs[kind] = self._compiled(written, flat, purpose)
         run, captured, steps = known
-        stepping.check_values(self.game, written, 0, steps)
+        if not (self.request.grid.game_axes and is_library_code(written)):
+            stepping.check_values(self.game, written, 0, steps)
+        elif (numbers := (kind, *(leaf.tobytes() for leaf in flat.leaves))) not in self._passed:
+            # The library's methods do not look at `params`, so games that differ only there share their checks.
+            stepping.check_values(self.game, written, 0, steps)
+            self._passed.add(numbers)
         if self.written is None:
             _check_every_seed(self.flat, flat, steps)
-        if steps > self.exact_steps:
+        if steps > exact_steps(self.dtype):
             check_step_fits(run, [*captured, *self.flat.leaves, *flat.leaves], steps, self.dtype)
-        return Cell(
-            run, captured, self.game, self.flat, flat, *self._references[purpose], target, type(written).__name__
-        )
+        return Cell(run, captured, self.flat, flat, *self._references[purpose], target, type(written).__name__)
 
 
 def _check_every_seed(game: Flat, algorithm: Flat, steps: int) -> None:
@@ -202,7 +233,7 @@ class _Builder:
         self._reach = request.algorithm, tuple(value for value in given if type(value) not in (float, int, str))
         self._is_inert = not callable(request.algorithm) or is_inert(self._reach)
         self._seen: object = None
-        self._eldest: Eldest | None = None
+        self._latest: _Setting | None = None
 
     def _has_changed(self) -> bool:
         """Whether the algorithm function may have changed what a game, a reference or a metric reads."""
@@ -210,14 +241,6 @@ class _Builder:
             return False
         before, self._seen = self._seen, snapshot(self._reach).key
         return self._seen is None or self._seen != before
-
-    def _setting(self, make: Callable[..., Game], game: Game | None) -> _Setting:
-        kept = latest(game, self.request.whole_gradients) if game and not self._eldest else []
-        setting = _Setting(self.request, make, game, self.pool, self._eldest or next(iter(kept), None))
-        self._eldest = setting.eldest
-        if setting.eldest and sum(leaf.nbytes for leaf in setting.flat.leaves) <= MOST_BYTES_KEPT:
-            kept[:] = [setting.eldest]
-        return setting
 
     def of_game(self, at: Position, algorithms: dict[int, Position], cells: dict[int, Cell]) -> None:
         """Add the cells of the game at one position, given the position of each one's algorithm."""
@@ -242,7 +265,7 @@ class _Builder:
                 else:
                     written = as_algorithm(make_algorithm(game=game) if self.sees_game else make_algorithm())
                 if (len(algorithms) > 1 and self._has_changed()) or setting is None:
-                    setting = self._setting(make, game)
+                    setting = self._latest = _Setting(request, make, game, self.pool, self._latest)
                 flat = flat or Flat.of(written.with_traced_schedules(setting.dtype), setting.dtype)
                 cells[number] = setting.cell(written, flat)
         except Exception as error:

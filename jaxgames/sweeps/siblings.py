@@ -1,5 +1,7 @@
 """Games that differ only in their floats, in one grid or in the next sweep. The first lends the others its traces."""
 
+import itertools
+
 import jax
 import numpy as np
 
@@ -21,16 +23,14 @@ MOST_BYTES_KEPT = 2**22
 _latest = Cache[list["Eldest"]](most_entries=16)
 
 
-def _users_parts(game: Game) -> list[object]:
-    parts = game.loss, game.distribution, game.feasible, game.penalty
+def _parts(game: Game) -> list[object]:
     static = [leaf for leaf in jax.tree.leaves(game.params) if not is_dynamic(leaf)]
-    return [part for part in (*parts, *static) if not is_library_code(part)]
+    return [game.loss, game.distribution, game.feasible, game.penalty, *static]
 
 
-def _all_that_is_read(game: Game) -> object:
-    """None if something could change unseen. A custom derivative keeps the very arrays that it read."""
-    seen = snapshot(_users_parts(game))
-    return seen.key and (seen.key, [Same(array) for array in seen.arrays if array.ndim])
+def _is_equal(a: np.ndarray, b: np.ndarray) -> bool:
+    """Bit for bit."""
+    return a.tobytes() == b.tobytes()
 
 
 class Eldest:
@@ -43,8 +43,19 @@ class Eldest:
     def __init__(self, written: Game, prepared: Flat) -> None:
         self.prepared = prepared
         self.programs: dict[tuple[object, ...], tuple[RunProgram, list[Array]]] = {}
-        self.structure, self.seen = jax.tree.structure(written), _all_that_is_read(written)
+        # Games of one structure have the user's code in the same parts.
+        self._is_users = [not is_library_code(part) for part in _parts(written)]
+        self.structure, self.seen = jax.tree.structure(written), self._all_that_is_read(written)
         self._places: list[int] | None = None
+        self._in_params: set[int] = set()
+
+    def _users_parts(self, game: Game) -> list[object]:
+        return list(itertools.compress(_parts(game), self._is_users))
+
+    def _all_that_is_read(self, game: Game) -> object:
+        """None if something could change unseen. A custom derivative keeps the very arrays that it read."""
+        seen = snapshot(self._users_parts(game))
+        return seen.key and (seen.key, [Same(array) for array in seen.arrays if array.ndim])
 
     def _find_places(self, written: Game) -> list[int] | None:
         """Where each of a game's leaves went; None if anything else was derived from its numbers."""
@@ -54,30 +65,36 @@ class Eldest:
             return None
         if any(isinstance(part, Guard) or (isinstance(part, Traced) and holds_python(part)) for part in parts):
             return None
-        if any(map(is_dynamic, jax.tree.leaves(_users_parts(written)))):
+        if any(map(is_dynamic, jax.tree.leaves(self._users_parts(written)))):
             return None
         places = {path: k for k, (path, _) in enumerate(jax.tree.leaves_with_path(game))}
+        self._in_params = {k for path, k in places.items() if path[0].name == "params"}
         found = [places.get(path, -1) for path, _ in jax.tree.leaves_with_path(written)]
         return None if -1 in found else found
 
-    def sibling(self, game: Game) -> Flat | None:
-        """What `prepare` would make of another game, if that can be told from this one."""
+    def sibling(self, game: Game, near: Flat) -> Flat | None:
+        """What `prepare` would make of another game, if this one tells. Equal arrays are those of a `near` one."""
         given, structure = jax.tree.flatten(game)
-        if structure != self.structure or self.seen is None or _all_that_is_read(game) != self.seen:
+        if structure != self.structure or self.seen is None or self._all_that_is_read(game) != self.seen:
             return None
         self._places = self._places or self._find_places(game)
         if self._places is None:
             return None
-        leaves, dtype = list(self.prepared.leaves), game.dtype
+        leaves, dtype = list(near.leaves), game.dtype
         for place, leaf in zip(self._places, given, strict=True):
-            old = leaves[place]
-            if is_key(old) or is_float(leaf) != is_float(old) or np.shape(leaf) != old.shape:
+            if is_key(leaf) or is_key(old := leaves[place]):
                 return None
-            leaves[place] = cast_leaf(on_host(leaf), dtype)
+            new = cast_leaf(on_host(leaf), dtype)
             # Integers may be indices, which were checked by their values.
-            if leaves[place].dtype != old.dtype or not (is_float(old) or np.array_equal(leaf, old)):
+            if (new.shape, new.dtype) != (old.shape, old.dtype) or not (is_float(old) or np.array_equal(leaf, old)):
                 return None
-        return self.prepared._replace(leaves=leaves)
+            leaves[place] = old if _is_equal(new, old) else new
+        return near._replace(leaves=leaves)
+
+    def differ_in_params_alone(self, sibling: Flat, near: Flat) -> bool:
+        """And there only by numbers that are not NaN, so that one passes all checks that the other does."""
+        pairs = enumerate(zip(sibling.leaves, near.leaves, strict=True))
+        return all(new is old or (k in self._in_params and not np.isnan(new).any()) for k, (new, old) in pairs)
 
 
 def latest(game: Game, whole_gradients: bool) -> list[Eldest]:

@@ -10,6 +10,8 @@ import numpy as np
 from jaxgames.tracing.caches import cached
 from jaxgames.types import Numbers, PyTree
 
+_CONCRETE = np.ndarray, np.generic, int, float, NoneType
+
 
 def shape_of(value: Numbers) -> jax.ShapeDtypeStruct:
     value = value if hasattr(value, "dtype") else np.asarray(value)
@@ -29,7 +31,7 @@ def signature(leaves: list[Numbers]) -> tuple[object, ...]:
 def is_traced(*trees: PyTree) -> bool:
     # Checks ask this of every number in every cell of a sweep, so the usual case skips the flattening.
     for tree in trees:
-        if not isinstance(tree, (np.ndarray, np.generic, int, float, NoneType)):
+        if not isinstance(tree, _CONCRETE):
             for leaf in jax.tree.leaves(tree):
                 if isinstance(leaf, jax.core.Tracer):
                     return True

@@ -32,8 +32,8 @@ def without_repeats(graph: Graph) -> Graph:
             continue
         if op.only_reshapes:
             source = sources[op.outputs[0]] = sources.get(op.inputs[0], op.inputs[0])
-            results.setdefault((source, source.aval.shape), (source,))
-            key: object = source, op.outputs[0].aval.shape
+            results.setdefault((_identity(source), source.aval.shape), (source,))
+            key: object = _identity(source), op.outputs[0].aval.shape
         else:
             blanks = tuple(Slot(slot.aval) for slot in op.inputs)
             alone = Graph(blanks, (Op(op.primitive, op.params, blanks, op.outputs, False),), op.outputs)

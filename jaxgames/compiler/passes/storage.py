@@ -9,6 +9,9 @@ from jaxgames.tracing.work import terms
 # XLA stops fusing a value into an expression that reads it at more than about this many places.
 CHAIN = 12
 _CHEAPER_THAN_A_COPY = frozenset("eq ge gt le lt ne neg not stop_gradient".split())
+# Reading an array takes as long as so many simple operations, and writing one twice that.
+_READ = 3
+_SIMPLE = frozenset("abs add add_any and integer_pow max min mul or select_n square sub".split())
 
 
 def _terms(op: Op) -> int:
@@ -22,12 +25,33 @@ def _rereads(op: Op, operand: Slot) -> bool:
     return reads > operand.aval.size and op.name not in ("concatenate", "stack")
 
 
+def _without_the_cheap(graph: Graph, stored: set[Slot], users: dict[Slot, int]) -> set[Slot]:
+    """Of the values that are stored for so many `users`, drop those that each can compute faster than read."""
+    # For each value that is not stored, the operations that lead to it and the stored values that these read.
+    cones: dict[Slot, tuple[set[Op], set[Slot]]] = {}
+    kept = set(stored)
+    for op in graph.ops:
+        is_free = op.has(Trait.FREE) or op.name in _CHEAPER_THAN_A_COPY
+        parts = [cones.get(slot, (set(), {slot})) for slot in op.inputs]
+        ops, reads = set[Op]().union(*(part[0] for part in parts)), set[Slot]().union(*(part[1] for part in parts))
+        ops |= set() if is_free else {op}
+        for slot in op.outputs:
+            if slot in users and all(each.name in _SIMPLE for each in ops):
+                cost = len(ops) + _READ * sum(2 * read.aval.size > slot.aval.size for read in reads)
+                if (users[slot] - 1) * cost <= _READ * (users[slot] + 2):
+                    kept.discard(slot)
+            if slot not in kept:
+                cones[slot] = ops, reads
+    return kept
+
+
 def worth_storing(graph: Graph) -> set[Slot]:
     """The computed values that would otherwise be computed more than once, or be cut off at a bad place."""
     variable = graph.dependents(graph.inputs)
     # For each value, the stored values that it goes into, and at how many places it is read on the way.
     feeds: dict[Slot, dict[Slot, float]] = {slot: {slot: 1} for slot in graph.outputs}
     stored, mixed_further = set(), {slot for op in graph.ops if op.name == "xor" for slot in op.inputs}
+    shared: dict[Slot, int] = {}
     for op in reversed(graph.ops):
         users = {user: places for slot in op.outputs for user, places in feeds.get(slot, {}).items()}
         crowded = max(users.values(), default=0) * (_terms(op) if op.name.startswith("reduce_") else 1) > CHAIN
@@ -37,8 +61,10 @@ def worth_storing(graph: Graph) -> set[Slot]:
         stands_alone |= op.name in ("philox4x32", "xor") and mixed_further.isdisjoint(op.outputs)
         if not (op.has(Trait.FREE) or op.name in _CHEAPER_THAN_A_COPY) and (len(users) > 1 or crowded or stands_alone):
             stored.update(variable.intersection(op.outputs))
+            if not (crowded or stands_alone or op.outputs[0] in graph.outputs):
+                shared[op.outputs[0]] = len(users)
             users = dict.fromkeys(op.outputs[:1], 1)
         for slot in op.inputs:
             known, factor = feeds.setdefault(slot, {}), math.inf if _rereads(op, slot) else _terms(op)
             known.update({user: max(known.get(user, 0), places * factor) for user, places in users.items()})
-    return stored
+    return _without_the_cheap(graph, stored, shared)
