@@ -11,7 +11,7 @@ from jaxgames.algorithms.descent import Descent, DescentState
 from jaxgames.algorithms.protocol import Algorithm, BatchSize, Feedback, Turn
 from jaxgames.problem import checks
 from jaxgames.problem.distributions import updated_baseline
-from jaxgames.problem.players import PerPlayer, add_scaled, size, squared_norm, subtract, unvector
+from jaxgames.problem.players import PerPlayer, add_scaled, size, squared_norm, subtract
 from jaxgames.problem.prepared import PreparedGame
 from jaxgames.problem.sets import Set
 from jaxgames.tracing.arrays import is_traced
@@ -57,7 +57,7 @@ class DerivativeFree(Descent):
         return self.first_state(DerivativeFreeState, game, mean_loss=baseline)
 
     def ask(self, game: PreparedGame, state: DerivativeFreeState, turn: Turn) -> Sequence[JointAction]:
-        normal = unvector(jax.random.normal(turn.key, (size(game.x0),), game.dtype), game.x0)
+        normal = game.normal_like_action(turn.key)
 
         def explore(sign: int) -> JointAction:
             def move(i: Player, own: Action, direction: Action) -> Action:

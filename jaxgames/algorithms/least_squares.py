@@ -4,7 +4,6 @@ import functools
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
 
 from jaxgames.types import Numbers
 
@@ -22,8 +21,8 @@ def least_squares(regressors: jax.Array, responses: jax.Array, resolution: Numbe
     ridge = limits.eps ** (2 / 3) * jnp.diagonal(gram).max() + resolution**2 + limits.tiny**0.5
     factor = jnp.linalg.cholesky(gram + ridge * jnp.eye(len(gram), dtype=gram.dtype), symmetrize_input=False), True
     if is_tall:
-        return cho_solve(factor, product(regressors.T, responses))
-    return product(regressors.T, cho_solve(factor, responses))
+        return jax.scipy.linalg.cho_solve(factor, product(regressors.T, responses))
+    return product(regressors.T, jax.scipy.linalg.cho_solve(factor, responses))
 
 
 def regression(regressors: jax.Array, responses: jax.Array) -> jax.Array:

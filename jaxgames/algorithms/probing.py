@@ -101,7 +101,7 @@ class Probing(Descent):
     def raw_probe(self, game: PreparedGame, turn: Turn) -> JointAction:
         """Independent entries with mean 0 and variance 1, shaped like the joint action."""
         if self.probe == "normal":
-            return unvector(jax.random.normal(turn.key, (size(game.x0),), game.dtype), game.x0)
+            return game.normal_like_action(turn.key)
         # One random word holds 32 signs.
         drawn = jax.random.bits(turn.key, (-(-size(game.x0) // 32), 1), jnp.uint32)
         bits = (drawn >> jnp.arange(32, dtype=jnp.uint32)[None]).ravel()[: size(game.x0)] & 1

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar, cast
 
 from jaxgames.tracing.caches import cached
 from jaxgames.tracing.graph import Graph, Slot
-from jaxgames.tracing.primitives import Trait
+from jaxgames.tracing.primitives import HASH, Trait
 from jaxgames.tracing.traced import Traced
 from jaxgames.tracing.work import terms, work
 from jaxgames.types import Array
@@ -116,7 +116,7 @@ class Program:
     @functools.cached_property
     def footprint(self) -> Footprint:
         state = sum(slot.bytes for slot in self.advance.outputs)
-        drawn = sum(op.outputs[0].bytes for op in self.advance.walk() if op.name in ("random_bits", "philox4x32"))
+        drawn = sum(op.outputs[0].bytes for op in self.advance.walk() if op.name in ("random_bits", HASH))
         step, measure = (_largest_value(g, g.inputs[-2 - self.state_size :]) for g in (self.advance, self.measure))
         return Footprint(state, drawn, state + step, 2 * state + 4 * max(step, measure))
 

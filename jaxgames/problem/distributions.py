@@ -1,6 +1,7 @@
 """How each player's data depends on the joint action, and the gradient estimate w that follows."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 from jaxgames.problem import checks
 from jaxgames.problem.players import row
 from jaxgames.tracing.arrays import is_float
+from jaxgames.tracing.hashes import SharedKey, drawn
 from jaxgames.tracing.node import Node
 from jaxgames.types import JointAction, Key, Numbers, Observation, Params, Player, PyTree, Shapes, Validity
 
@@ -27,7 +29,7 @@ class Draw(NamedTuple):
     i: Player
     x: JointAction
     z: Observation
-    key: Key | None
+    key: Key | SharedKey | None
     baseline: Numbers
 
 
@@ -113,7 +115,7 @@ class Distribution(Node):
             params, i, advantage = draw.params, draw.i, loss(draw.x, draw.z) - draw.baseline
             return lambda y: loss(y, self.moved(params, i, y, draw.z)) + advantage * log_prob(params, i, y, draw.z)
         if draw.key is not None:
-            return lambda y: loss(y, self.sample(draw.params, draw.i, y, draw.key))
+            return lambda y: loss(y, drawn(functools.partial(self.sample, draw.params, draw.i, y), draw.key))
 
         # The noise behind outside data is unknown; where it is additive, any key gives the same shift.
         def shifted(y: JointAction) -> Observation:
@@ -125,7 +127,7 @@ class Distribution(Node):
     def objective_in(self, params: Params, loss: Loss, moved_loss: Loss, draw: Draw) -> jax.Array:
         """A number whose gradient in `params`, at `draw.params`, is unbiased. `moved_loss` is `loss` with `params`."""
         if (log_prob := self.log_prob) is None:
-            return moved_loss(draw.x, self.sample(params, draw.i, draw.x, draw.key))
+            return moved_loss(draw.x, drawn(functools.partial(self.sample, params, draw.i, draw.x), draw.key))
         advantage = loss(draw.x, draw.z) - draw.baseline
         return moved_loss(draw.x, draw.z) + advantage * log_prob(params, draw.i, draw.x, draw.z)
 

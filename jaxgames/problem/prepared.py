@@ -12,9 +12,10 @@ from jaxgames.problem import keys
 from jaxgames.problem.distributions import Objective, batch_mean
 from jaxgames.problem.game import Game
 from jaxgames.problem.penalties import Penalty
-from jaxgames.problem.players import is_tuple, player, row, setting, with_player
+from jaxgames.problem.players import is_tuple, player, row, setting, size, unvector, with_player
 from jaxgames.problem.sets import Set, like_action, no_interior
 from jaxgames.problem.world import Layout, World
+from jaxgames.tracing import hashes
 from jaxgames.tracing.arrays import is_key
 from jaxgames.tracing.compiling import calls_python
 from jaxgames.tracing.dependence import sources
@@ -37,12 +38,14 @@ class PreparedGame(Game):
         controlled: the players that the method moves, or None for all.
         whole_gradients: whether `own_gradient` takes the gradient in the whole joint action and then picks its row, as
             the plain back end asks.
+        hashes_every_draw: whether to draw as release 0.1.0 did, for a sweep that goes on from one of its checkpoints.
     """
 
     observation_shapes: tuple[Shapes, ...] = dataclasses.field(default=(), repr=False, init=False)
     unrolled: bool = dataclasses.field(default=False, repr=False, init=False)
     controlled: tuple[int, ...] | None = dataclasses.field(default=None, repr=False, init=False)
     whole_gradients: bool = dataclasses.field(default=False, repr=False, init=False)
+    hashes_every_draw: bool = dataclasses.field(default=False, repr=False, init=False)
     _is_sealed = True
 
     @staticmethod
@@ -173,6 +176,19 @@ class PreparedGame(Game):
     def draw(self, x: JointAction, key: Key) -> ByPlayer:
         """One observation for each player, all from one key."""
         return self.map(lambda i: self.distribution_of(i).sample(self.params, i, x, key))
+
+    @property
+    def shares_hashes(self) -> bool:
+        """Whether steps can draw with a `SharedKey`. All players do or none, since their noise may be common."""
+        samplers = [own for i in self.distinct_players for name, own in self.traces_of(i) if name == "sample"]
+        return not self.hashes_every_draw and all(hashes.only_draws_bits(own.traced.graph) for own in samplers)
+
+    def normal_like_action(self, key: jax.Array) -> JointAction:
+        """Standard normal entries in the shapes of the joint action, from a turn's key."""
+        count = size(self.x0)
+        if self.hashes_every_draw:
+            return unvector(jax.random.normal(key, (count,), self.dtype), self.x0)
+        return unvector(hashes.normal_vector(key, count, self.dtype), self.x0)
 
     def key_of(self, i: Player, key_data: jax.Array, stream: int, step: Step) -> Key:
         """The key of player i's draw; see `keys.stream`."""

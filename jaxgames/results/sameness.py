@@ -90,8 +90,8 @@ def check_work(parts: Sequence[Sweep], axis: str | None) -> None:
         return
     works = padded([part._notes["work"].get() for part in parts])
     for name in ("game", "algorithm", "reference", "step", "metrics"):
-        if name == "step" and len({bool(work["is plain"].any()) for work in works}) > 1:
-            continue  # The plain back end writes the same step in another way.
+        if name == "step" and len({int(work["step form"].max()) for work in works}) > 1:
+            continue  # The plain back end writes the same step in another way, and so did release 0.1.0.
         digests = [work[f"{name} digests"] for work in works]
         rows = [each.transpose(axis, ...).values if axis else each.values[None] for each in digests]
         unexplained = np.any([_differing(rows[0][0], own[0]) for own in rows], 0)

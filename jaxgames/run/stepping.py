@@ -19,6 +19,7 @@ from jaxgames.results.run import RunState
 from jaxgames.run.sensitivity import first_sensitivity, next_sensitivity, with_effect_of_state
 from jaxgames.run.suitability import checked_for as checked_for
 from jaxgames.run.suitability import looks_ahead
+from jaxgames.tracing import hashes
 from jaxgames.tracing.arrays import is_float, shape_of
 from jaxgames.tracing.guard import call_guarded
 from jaxgames.types import Action, AlgorithmState, ByPlayer, JointAction, Key, Numbers, Observation, Player, PyTree
@@ -137,15 +138,17 @@ def _observe(
     step: Numbers,
     state: RunState,
 ) -> Feedback:
+    first, word = hashes.first_of_four(step) if game.shares_hashes else (step, None)
+
     def draw(i: Player) -> list[Any]:
-        key = game.key_of(i, key_data, stream, step)
-        batch = key[None] if algorithm.batch_size == 1 else keys.several(key, algorithm.batch_size)
-
-        def sample(key: jax.Array) -> Observation:
-            return game.distribution_of(i).sample(game.params, i, deployed, key)
-
-        data = jax.tree.map(lambda leaf: leaf[None], sample(key)) if len(batch) == 1 else jax.vmap(sample)(batch)
-        return [data, batch]
+        key, count = game.key_of(i, key_data, stream, first), algorithm.batch_size
+        batch: Any = key[None] if count == 1 else keys.several(key, count)
+        if word is not None:
+            key, batch = hashes.SharedKey(key, word), hashes.SharedKey(batch, jnp.broadcast_to(word, (count,)))
+        sample = functools.partial(
+            hashes.drawn, functools.partial(game.distribution_of(i).sample, game.params, i, deployed)
+        )
+        return [jax.tree.map(lambda leaf: leaf[None], sample(key)) if count == 1 else jax.vmap(sample)(batch), batch]
 
     data, draw_keys = game.unzip(game.map(draw))
     seen = feedback_from(game, algorithm.uses, deployed, data, draw_keys, state.baseline)

@@ -80,7 +80,9 @@ def _notes(layout: _Layout, is_finite: np.ndarray, blocks: list[JointAction], me
     def work() -> xr.Dataset:
         found = fingerprints(built.cells, built.reference in ("given", "function"))
         variables = {f"{name} digests": layout.per_cell(rows, f"{name} part") for name, rows in found.items()}
-        variables["is plain"] = layout.per_cell([request.whole_gradients] * len(built.cells))
+        variables["step form"] = layout.per_cell(
+            [request.whole_gradients + 2 * request.hashes_every_draw] * len(built.cells)
+        )
         return xr.Dataset(variables, layout.coords)
 
     def settled() -> xr.Dataset:

@@ -34,7 +34,7 @@ from jaxgames.types import Array, Key, PyTree, Structure, Validity
 
 
 class Request(NamedTuple):
-    """The arguments of `sweep` that decide its cells."""
+    """The arguments of `sweep` that decide its cells. The last two are fields of a `PreparedGame`."""
 
     game: Maker
     algorithm: Maker
@@ -45,6 +45,10 @@ class Request(NamedTuple):
     reference: Reference
     metrics: Metrics | None
     whole_gradients: bool
+    hashes_every_draw: bool = False
+
+    def prepared(self, game: Game) -> PreparedGame:
+        return prepare(game).unchecked(whole_gradients=self.whole_gradients, hashes_every_draw=self.hashes_every_draw)
 
 
 class Cell(NamedTuple):
@@ -97,12 +101,10 @@ class _Setting:
         self._programs: dict[tuple[object, ...], _Compiled] = {}
         # The methods whose numbers suit this game.
         self._passed: set[tuple[object, ...]] = set()
-        kept = latest(written, request.whole_gradients) if written and not before else []
+        kept = latest(written, request.whole_gradients, request.hashes_every_draw) if written and not before else []
         self.eldest: Eldest | None = before.eldest if before else next(iter(kept), None)
         if not self._follows(before):
-            self.flat: Flat = self.over_games(
-                lambda game: prepare(game).unchecked(whole_gradients=request.whole_gradients)
-            )
+            self.flat: Flat = self.over_games(request.prepared)
             self.eldest = Eldest(written, self.flat) if written else None
         if self.eldest and not before and sum(leaf.nbytes for leaf in self.flat.leaves) <= MOST_BYTES_KEPT:
             kept[:] = [self.eldest]

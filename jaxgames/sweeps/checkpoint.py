@@ -79,13 +79,21 @@ def identify(request: Request, built: Cells, keep_runs: bool) -> dict[str, str]:
     return {name: portable_digest(repr(thing)) for name, thing in things.items()}
 
 
+def _own_file(path: str | os.PathLike[str]) -> Path:
+    path = Path(path).expanduser()
+    return path.with_name(f"{path.name}.{jax.process_index()}") if jax.process_index() else path
+
+
+def hashes_every_draw(path: str | os.PathLike[str]) -> bool:
+    """Whether the sweep in this file was begun by release 0.1.0, and so must go on with the draws of that release."""
+    return _own_file(path).exists() and archive.read(_own_file(path), KIND, VERSION).get("hashes_every_draw", True)
+
+
 class Checkpoint:
     """The file of one process. It is never written over once it holds another sweep's progress."""
 
-    def __init__(self, path: str | os.PathLike[str], identity: dict[str, str]) -> None:
-        path = Path(path).expanduser()
-        self.path = path.with_name(f"{path.name}.{jax.process_index()}") if jax.process_index() else path
-        self.identity = identity
+    def __init__(self, path: str | os.PathLike[str], identity: dict[str, str], hashes_every_draw: bool) -> None:
+        self.path, self.identity, self.hashes_every_draw = _own_file(path), identity, hashes_every_draw
         self._last_seen: tuple[int, ...] | None = None
         self._is_failing = False
 
@@ -150,6 +158,7 @@ class Checkpoint:
             self.load()
         content = {
             "identity": self.identity,
+            "hashes_every_draw": self.hashes_every_draw,
             "shapes": [list(shape) for shape in saved.shapes],
             "backends": saved.backends,
             "done": saved.done,

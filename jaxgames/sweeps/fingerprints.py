@@ -46,14 +46,14 @@ def _summary(reference: Flat) -> list[float]:
 
 
 def _of_cell(cell: Cell, digests: _Digests, has_own_reference: bool) -> dict[str, Sequence[float]]:
-    program = cell.run.program
+    program, usual = cell.run.program, {"whole_gradients": False, "hashes_every_draw": False}
     start, advance, measure, answer = program.captured_by_graph(digests.arrays(cell.captured))
     step_code = digests.of(program, lambda: (program.start, program.advance, program.answer))
     metrics = [digests.of(program.measure, program.describe_measure), *measure]
     if has_own_reference and cell.reference.made_by:
         metrics += digests.flat(cell.reference, tuple)
     return {
-        "game": digests.flat(cell.game, lambda: jax.tree.structure(cell.prepared.unchecked(whole_gradients=False))),
+        "game": digests.flat(cell.game, lambda: jax.tree.structure(cell.prepared.unchecked(**usual))),
         "algorithm": digests.flat(cell.algorithm, lambda: cell.algorithm.structure),
         "step": [step_code, *start, *advance, *answer],
         "metrics": metrics,

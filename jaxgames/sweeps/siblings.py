@@ -97,6 +97,6 @@ class Eldest:
         return all(new is old or (k in self._in_params and not np.isnan(new).any()) for k, (new, old) in pairs)
 
 
-def latest(game: Game, whole_gradients: bool) -> list[Eldest]:
+def latest(game: Game, *options: bool) -> list[Eldest]:
     """Where the eldest of the games with these functions is kept between sweeps, if it is small."""
-    return _latest.get((jax.tree.structure(game), whole_gradients, settings()), list)
+    return _latest.get((jax.tree.structure(game), options, settings()), list)

@@ -18,7 +18,7 @@ from jaxgames.run.metrics import Metrics, Reference
 from jaxgames.run.solve import check_backend
 from jaxgames.sweeps import cluster, executor, tiling
 from jaxgames.sweeps.cells import Request, build_cells
-from jaxgames.sweeps.checkpoint import Checkpoint, identify
+from jaxgames.sweeps.checkpoint import Checkpoint, hashes_every_draw, identify
 from jaxgames.sweeps.cluster import Hardware
 from jaxgames.sweeps.grid import RESERVED, Grid, Maker
 from jaxgames.sweeps.groups import Group
@@ -99,7 +99,8 @@ def sweep(
     budget, axes = make_budget(steps, observations, record), Grid(grid, game, algorithm)
     get_key_data = _in_background(key, seeds)
     whole_gradients = compiler.wants_whole_gradients(backend)
-    request = Request(game, algorithm, axes, key, seeds, budget, reference, metrics, whole_gradients)
+    old_draws = checkpoint is not None and cluster.together(lambda: hashes_every_draw(checkpoint))
+    request = Request(game, algorithm, axes, key, seeds, budget, reference, metrics, whole_gradients, old_draws)
     built = build_cells(request)
     _check_metrics(built.groups, axes)
     backends = compiler.backends_for(backend, hardware.devices[0], hardware.planned_bytes)
@@ -109,7 +110,7 @@ def sweep(
     if jax.process_count() > 1:
         # A reference that each process computes may differ in its last digits.
         cluster.check_same_sweep(identity | {"reference": str(built.reference)})
-    saver = None if checkpoint is None else Checkpoint(checkpoint, identity)
+    saver = None if checkpoint is None else Checkpoint(checkpoint, identity, old_draws)
     own_data, key_data = get_key_data()
     plans, totals = executor.execute(built.groups, key_data, backends, hardware, keep_runs, progress, saver)
 

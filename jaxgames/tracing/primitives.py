@@ -41,6 +41,8 @@ class Trait(enum.IntFlag):
     TOTAL = enum.auto()
 
 
+# The hash behind every draw, which JAX's generator is named after too, and how many words it gives.
+HASH, HASH_WORDS = "philox4x32", 4
 _COMPARISONS = "eq ge gt le lt ne"
 _ROUNDINGS = "ceil floor round"
 _SCATTERS = "scatter scatter-add scatter-max scatter-min scatter-mul scatter-sub"

@@ -13,7 +13,7 @@ from jax import lax
 
 from jaxgames.compiler.backends.interface import Span, Summarise
 from jaxgames.compiler.backends.rewriting import Rewriting, rank_of
-from jaxgames.compiler.lanes.draws import LONGEST_BLOCK, VECTOR, Draws, at_step
+from jaxgames.compiler.lanes.draws import LONGEST_BLOCK, VECTOR, Draws
 from jaxgames.compiler.lanes.evaluation import evaluate, with_lanes
 from jaxgames.compiler.lanes.rules import Style, fold
 from jaxgames.compiler.passes.expand import expanded
@@ -199,9 +199,17 @@ class Lanes(Rewriting):
             loop = _in_fours
         update = rare and self._single_step(program.advance, fixed)
 
+        # The first step may lie within a group. A loop of known length then draws one group more for every block.
+        # Any other lets its blocks begin with that group, and skips the steps before the first.
+        into_group = first % draws.group if draws.group > 1 else 0
+        skipped, shift = (0, into_group) if isinstance(steps, int) else (into_group, 0)
+
         def run_block(number: Value, carry: _Carry, length: Value) -> _Carry:
-            taken = jnp.int32(number) * block
-            drawn = draws.make(first + taken, length if isinstance(length, int) else block, style)
+            taken = jnp.int32(number) * block - skipped
+            begin = 0 if isinstance(skipped, int) else jnp.maximum(-taken, 0)
+            drawn = draws.make(
+                first + taken - shift, length + draws.group - 1 if isinstance(length, int) else block, style
+            )
             repeat: _Loop = loop
             if rare and update:
                 numbers = first + taken + jnp.arange(block, dtype=jnp.int32)
@@ -209,7 +217,7 @@ class Lanes(Rewriting):
                 repeat = _with_updates(loop, is_due, lambda j, state: update(first + taken + j, state))
 
             def step(j: Value, state: list[Value]) -> list[Value]:
-                moved = evaluate(stages.each, [*constants, *at_step(drawn, j), *state], rank, style)
+                moved = evaluate(stages.each, [*constants, *drawn(j + shift), *state], rank, style)
                 return _like(moved, state)
 
             def step_and_record(j: Value, carry: _Carry) -> _Carry:
@@ -224,10 +232,12 @@ class Lanes(Rewriting):
                 return end, recorder.if_due(carry, taken + end)
 
             if not carry.trace:
-                return carry._replace(state=repeat(0, length, step, carry.state))
+                return carry._replace(state=repeat(begin, length, step, carry.state))
             if self.every_step or isinstance(length, int):
-                return repeat(0, length, step_and_record, carry)
-            return lax.while_loop(lambda at: at[0] < length, lambda at: to_next_record(*at), (jnp.int32(0), carry))[1]
+                return repeat(begin, length, step_and_record, carry)
+            return lax.while_loop(lambda at: at[0] < length, lambda at: to_next_record(*at), (jnp.int32(begin), carry))[
+                1
+            ]
 
         carry = recorder.start(state)
         # Going from record to record also finds one at the start, and then the metrics are compiled only once.
@@ -239,10 +249,8 @@ class Lanes(Rewriting):
             if steps % block:
                 carry = run_block(steps // block, carry, steps % block)
         else:
+            end = steps + skipped
             carry = lax.fori_loop(
-                0,
-                -(-steps // block),
-                lambda n, carry: run_block(n, carry, jnp.minimum(block, steps - n * block)),
-                carry,
+                0, -(-end // block), lambda n, carry: run_block(n, carry, jnp.minimum(block, end - n * block)), carry
             )
         return carry.state, summarise([buffer[:-1] for buffer in carry.trace])

@@ -16,12 +16,12 @@ from jax import lax
 from jaxgames.compiler.lanes.functions import in_place_of
 from jaxgames.compiler.lanes.gamma import gamma
 from jaxgames.compiler.lanes.lapack import lane_by_lane
-from jaxgames.compiler.lanes.rules import Rule, Shape, Style, expand, is_shared, rule_for, vmapped
+from jaxgames.compiler.lanes.rules import Rule, Shape, Style, expand, in_one_pass, is_shared, rule_for, vmapped
 from jaxgames.compiler.passes.cheap_draws import KeyWords
 from jaxgames.compiler.passes.storage import worth_storing
 from jaxgames.tracing.flow import loop_operands
 from jaxgames.tracing.graph import Graph, Op, Value, is_call
-from jaxgames.tracing.primitives import Trait
+from jaxgames.tracing.primitives import HASH, Trait
 from jaxgames.tracing.traced import retraced
 
 
@@ -164,6 +164,9 @@ def evaluate(graph: Graph, arguments: Iterable[Value], rank: int, style: Style) 
     def apply(op: Op, *operands: Value) -> list[Value]:
         lanes = np.broadcast_shapes((1,) * rank, *(x.shape[-rank:] for x in operands))
         results = _rule(op, operands, lanes, style)(op, operands, lanes, style)
-        return [style.stored(y) if slot in stored else y for y, slot in zip(results, op.outputs, strict=True)]
+        kept = {slot: y for y, slot in zip(results, op.outputs, strict=True) if slot in stored}
+        if op.name == HASH and len(kept) > 1:
+            kept = dict(zip(kept, in_one_pass(list(kept.values())), strict=True))
+        return [style.stored(kept[slot]) if slot in kept else y for y, slot in zip(results, op.outputs, strict=True)]
 
     return graph(arguments, apply, lambda slot: with_lanes(jnp.asarray(slot.constant, slot.aval.dtype), rank))

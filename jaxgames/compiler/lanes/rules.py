@@ -16,7 +16,7 @@ from jax import lax
 from jaxgames.compiler.lanes.functions import FUNCTIONS
 from jaxgames.compiler.passes.storage import CHAIN
 from jaxgames.tracing.graph import Op, Value
-from jaxgames.tracing.primitives import REDUCTIONS, UPDATES, Trait
+from jaxgames.tracing.primitives import HASH, REDUCTIONS, UPDATES, Trait
 from jaxgames.tracing.work import terms
 
 Shape = tuple[int, ...]
@@ -64,6 +64,16 @@ def fold(combine: Callable[[Value, Value], Value], x: jax.Array, axis: int, styl
     total = fold(combine, style.stored(total), axis, style)
     rest = lax.slice_in_dim(x, len(parts) * width, length, axis=axis)
     return combine(total, fold(combine, rest, axis, style)) if rest.size else total
+
+
+def in_one_pass(words: Sequence[jax.Array]) -> list[jax.Array]:
+    """Arrays of integers as they are, but from one loop, so that what they have in common is computed once.
+
+    On a CPU, XLA gives each result a loop of its own, except for a reduction of several operands.
+    """
+    twice = [jnp.broadcast_to(x, (2, *x.shape)) for x in words]
+    zeros = [np.zeros((), x.dtype) for x in words]
+    return list(lax.reduce(twice, zeros, lambda these, those: list(map(lax.bitwise_or, these, those)), [0]))
 
 
 def expand(x: jax.Array, shape: Shape, rank: int) -> jax.Array:
@@ -280,7 +290,7 @@ _RULES: dict[str, Rule] = {
     "cumsum": _running_total,
     "dot_general": _dot,
     "dynamic_update_slice": _update_slice,
-    "philox4x32": _elementwise,
+    HASH: _elementwise,
     "transpose": _transpose,
 }
 

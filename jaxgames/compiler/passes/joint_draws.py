@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxgames.tracing.arrays import is_key
 from jaxgames.tracing.graph import Graph, Op, Slot, Value, is_call
+from jaxgames.tracing.primitives import HASH
 from jaxgames.tracing.traced import retraced
 
 _LEAST_DRAWS = 6
@@ -21,13 +22,13 @@ def _stacked(values: list[Value]) -> Value:
 
 
 def _together(step: Graph, name: str, state: slice) -> Graph:
-    """Alike operations of one operand become one, if that depends neither on the `state` nor on another of them."""
+    """Alike operations become one, if they depend neither on the `state` nor on another of them."""
     ops = [op for op in step.ops if op.name == name]
-    late = step.dependents([*step.inputs[state], *(op.outputs[0] for op in ops)])
+    late = step.dependents([*step.inputs[state], *(slot for op in ops for slot in op.outputs)])
     kinds = collections.defaultdict[object, list[Op]](list)
     for op in ops:
-        if op.inputs[0] not in late:
-            kinds[op.inputs[0].aval, op.outputs[0].aval].append(op)
+        if late.isdisjoint(op.inputs):
+            kinds[*(slot.aval for slot in (*op.inputs, *op.outputs))].append(op)
     groups = [alike for alike in kinds.values() if len(alike) >= _LEAST_DRAWS]
     if not groups:
         return step
@@ -35,9 +36,14 @@ def _together(step: Graph, name: str, state: slice) -> Graph:
     def evaluate(*inputs: Value) -> list[Value]:
         done: dict[Slot, Value] = {}
         for alike in groups:
-            operands = step.between(step.inputs, [op.inputs[0] for op in alike])(inputs)
-            (rows,) = jax.vmap(alike[0].bind)(_stacked(operands))
-            done |= {op.outputs[0]: rows[k] for k, op in enumerate(alike)}
+            operands, count = (
+                step.between(step.inputs, [x for op in alike for x in op.inputs])(inputs),
+                len(alike[0].inputs),
+            )
+            results = jax.vmap(alike[0].bind)(*(_stacked(operands[k::count]) for k in range(count)))
+            done |= {
+                slot: rows[k] for k, op in enumerate(alike) for slot, rows in zip(op.outputs, results, strict=True)
+            }
         return step.between([*step.inputs, *done], step.outputs, effects=True)([*inputs, *done.values()])
 
     return retraced(step.inputs, evaluate)
@@ -45,4 +51,7 @@ def _together(step: Graph, name: str, state: slice) -> Graph:
 
 def with_joint_draws(step: Graph, state: slice) -> Graph:
     """The hashes are joined, and then the function that makes them normal."""
-    return _together(_together(step.inlined(is_call), "random_bits", state), "erf_inv", state)
+    step = step.inlined(is_call)
+    for name in ("random_bits", HASH, "erf_inv"):
+        step = _together(step, name, state)
+    return step

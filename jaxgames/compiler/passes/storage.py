@@ -3,7 +3,7 @@
 import math
 
 from jaxgames.tracing.graph import Graph, Op, Slot
-from jaxgames.tracing.primitives import Trait
+from jaxgames.tracing.primitives import HASH, Trait
 from jaxgames.tracing.work import terms
 
 # XLA stops fusing a value into an expression that reads it at more than about this many places.
@@ -51,6 +51,7 @@ def worth_storing(graph: Graph) -> set[Slot]:
     # For each value, the stored values that it goes into, and at how many places it is read on the way.
     feeds: dict[Slot, dict[Slot, float]] = {slot: {slot: 1} for slot in graph.outputs}
     stored, mixed_further = set(), {slot for op in graph.ops if op.name == "xor" for slot in op.inputs}
+    hashed = {slot for op in graph.ops if op.name == HASH for slot in op.outputs}
     shared: dict[Slot, int] = {}
     for op in reversed(graph.ops):
         users = {user: places for slot in op.outputs for user, places in feeds.get(slot, {}).items()}
@@ -58,9 +59,11 @@ def worth_storing(graph: Graph) -> set[Slot]:
         # LLVM gives up on vectorising a loop that holds several long chains.
         stands_alone = op.name.startswith(("random_", "scatter")) or _terms(op) > 4
         # A hash is one long chain too, and the processor overlaps less of it if more follows.
-        stands_alone |= op.name in ("philox4x32", "xor") and mixed_further.isdisjoint(op.outputs)
+        stands_alone |= op.name in (HASH, "xor") and mixed_further.isdisjoint(op.outputs)
+        # Nor is a long chain vectorised if it begins by choosing among the words of a hash, laid end to end.
+        stands_alone |= op.name == "concatenate" and op.inputs[0] in hashed
         if not (op.has(Trait.FREE) or op.name in _CHEAPER_THAN_A_COPY) and (len(users) > 1 or crowded or stands_alone):
-            stored.update(variable.intersection(op.outputs))
+            stored.update(variable.intersection(filter(feeds.__contains__, op.outputs)))
             if not (crowded or stands_alone or op.outputs[0] in graph.outputs):
                 shared[op.outputs[0]] = len(users)
             users = dict.fromkeys(op.outputs[:1], 1)
