@@ -70,12 +70,16 @@ class Cell(NamedTuple):
 
 
 class Cells(NamedTuple):
-    """`reference` says what kind of point the cells are measured against."""
+    """`reference` says what kind of point the cells are measured against.
+
+    If there is a `finish`, their automatic references are still blank, and it gives the cells with the real ones.
+    """
 
     cells: list[Cell]
     groups: list[Group]
     reference: str | None
     dtype: np.dtype
+    finish: Callable[[], "Cells"] | None = None
 
 
 # A run's program, the numbers that it captured, and its steps.
@@ -103,11 +107,13 @@ class _Setting:
         self._passed: set[tuple[object, ...]] = set()
         kept = latest(written, request.whole_gradients, request.hashes_every_draw) if written and not before else []
         self.eldest: Eldest | None = before.eldest if before else next(iter(kept), None)
-        if not self._follows(before):
+        self.is_new = not self._follows(before)
+        if self.is_new:
             self.flat: Flat = self.over_games(request.prepared)
             self.eldest = Eldest(written, self.flat) if written else None
         if self.eldest and not before and sum(leaf.nbytes for leaf in self.flat.leaves) <= MOST_BYTES_KEPT:
             kept[:] = [self.eldest]
+        self.waits = False
         self.dtype = written.dtype if written else self.game.dtype
 
     def _follows(self, before: "_Setting | None") -> bool:
@@ -151,6 +157,8 @@ class _Setting:
             return Flat.of(None), 0.0
         if references.is_auto(reference) and not references.has_computable_target(self.game, target):
             raise references.NoTarget
+        if self.waits:
+            return Flat.of(self.game.x0), 0.0
 
         def find(game: Game) -> PyTree:
             prepared = prepare(game) if self.written is None else self.bare
@@ -165,6 +173,12 @@ class _Setting:
             both.leaves[-1] = both.leaves[-1] * np.nan
         point = Flat(both.structure.children()[0], both.leaves[:-1], both.by_seed[:-1], both.made_by)
         return point, float(both.leaves[-1].mean())
+
+    def with_references(self, cells: list[Cell]) -> list[Cell]:
+        """These cells of a setting that `waits` for its references, with them."""
+        self.waits = False
+        found = {target: self._reference(target) for target in self._references}
+        return [cell._replace(reference=found[cell.target][0], reference_error=found[cell.target][1]) for cell in cells]
 
     def _check_every_game(self, algorithm: Algorithm) -> None:
         """The quick check of all seeds' games, and the full one, which raises, of those that fail it."""
@@ -227,7 +241,7 @@ def _check_every_seed(game: Flat, algorithm: Flat, steps: int) -> None:
 
 
 class _Builder:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, may_wait: bool) -> None:
         self.request, self.pool, grid = request, Pool(), request.grid
         self.is_random, self.sees_game = "key" in grid.game_takes, "game" in grid.algorithm_takes
         given = [value for name in grid.algorithm_axes for value in grid.axes[name].values]
@@ -235,7 +249,10 @@ class _Builder:
         self._reach = request.algorithm, tuple(value for value in given if type(value) not in (float, int, str))
         self._is_inert = not callable(request.algorithm) or is_inert(self._reach)
         self._seen: object = None
-        self._latest: _Setting | None = None
+        self.latest: _Setting | None = None
+        # With one game, the shapes of all that a kernel takes are known without the reference.
+        is_one_game = self._is_inert and not (grid.game_axes or self.is_random)
+        self._may_wait = may_wait and is_one_game and references.is_auto(request.reference)
 
     def _has_changed(self) -> bool:
         """Whether the algorithm function may have changed what a game, a reference or a metric reads."""
@@ -267,7 +284,8 @@ class _Builder:
                 else:
                     written = as_algorithm(make_algorithm(game=game) if self.sees_game else make_algorithm())
                 if (len(algorithms) > 1 and self._has_changed()) or setting is None:
-                    setting = self._latest = _Setting(request, make, game, self.pool, self._latest)
+                    setting = self.latest = _Setting(request, make, game, self.pool, self.latest)
+                    setting.waits = self._may_wait and setting.is_new
                 flat = flat or Flat.of(written.with_traced_schedules(setting.dtype), setting.dtype)
                 cells[number] = setting.cell(written, flat)
         except Exception as error:
@@ -302,11 +320,12 @@ def _grouped(cells: list[Cell], budget: Budget) -> list[Group]:
     return groups
 
 
-def build_cells(request: Request) -> Cells:
+def build_cells(request: Request, *, may_wait: bool = False) -> Cells:
+    """With `may_wait`, the search for a new game's reference can be left to `finish`."""
     by_game: dict[Position, dict[int, Position]] = collections.defaultdict(dict)
     for number, (at, own) in enumerate(request.grid.cells()):
         by_game[at][number] = own
-    built, builder = dict[int, Cell](), _Builder(request)
+    built, builder = dict[int, Cell](), _Builder(request, may_wait)
     try:
         for at, algorithms in by_game.items():
             builder.of_game(at, algorithms, built)
@@ -317,4 +336,14 @@ def build_cells(request: Request) -> Cells:
         # Only some of the methods count their deployments unasked.
         return build_cells(request._replace(metrics=with_deployments(request.metrics)))
     kind = references.describe_reference(request.reference, {cell.target for cell in cells})
-    return Cells(cells, _grouped(cells, request.budget), kind, cells[0].prepared.dtype)
+    setting = builder.latest
+    assert setting is not None
+
+    def finish() -> Cells:
+        try:
+            finished = setting.with_references(cells)
+        except references.NoTarget:
+            return build_cells(request._replace(reference=None))
+        return Cells(finished, _grouped(finished, request.budget), kind, setting.dtype)
+
+    return Cells(cells, _grouped(cells, request.budget), kind, setting.dtype, finish if setting.waits else None)

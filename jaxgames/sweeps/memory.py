@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import jax
-import psutil
 
 from jaxgames.sweeps import cgroups
 
@@ -36,4 +35,6 @@ def refuse_if_too_large(needs: dict[str, int], available: float, where: str) -> 
 def check_host(needs: dict[str, int]) -> None:
     """`refuse_if_too_large`, for the memory that the host has free and lets this process use."""
     if sum(needs.values()) > _ALWAYS_FITS:
+        import psutil
+
         refuse_if_too_large(needs, min(psutil.virtual_memory().available, cgroups.free_bytes()), "host")

@@ -77,18 +77,24 @@ def plan_group(
     backends: Sequence[Backend],
     keep_runs: bool,
     devices: Sequence[jax.Device],
+    when_traced: Callable[[], object] = bool,
 ) -> Plan:
-    """Compile for these devices, with the first back end that takes the program."""
+    """Compile for these devices, with the first back end that takes the program. `when_traced` is called before XLA."""
+
+    def meanwhile() -> None:
+        when_traced()
+        _import_results()
+
     columns = [*group.columns, Column(key_data[:, None])]
     first = Tile(range(min(shape.cells, len(group.cells))), range(min(shape.seeds, key_data.shape[1])))
     inputs, backend = tile_inputs(columns, shape, first), backends[0].suited_to(group.steps, group.recorded)
     program = backend.for_tiles(group.run.program)
     try:
         kernels = side_by_side(
-            lambda on: compiler.compile_kernel(program, backend, inputs, shape, keep_runs, on, _import_results), devices
+            lambda on: compiler.compile_kernel(program, backend, inputs, shape, keep_runs, on, meanwhile), devices
         )
     except compiler.Refusal:
         if len(backends) == 1:
             raise
-        return plan_group(group, key_data, shape, backends[1:], keep_runs, devices)
+        return plan_group(group, key_data, shape, backends[1:], keep_runs, devices, when_traced)
     return Plan(group, columns, shape, backend, dict(zip(devices, kernels, strict=True)))

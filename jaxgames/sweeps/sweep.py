@@ -1,29 +1,26 @@
 """Many runs: a grid of games and algorithms, times seeds."""
 
-import concurrent.futures
 import importlib
 import os
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import jax
 import jaxlib
-import numpy as np
 
 from jaxgames import compiler
 from jaxgames.problem import keys
 from jaxgames.run.budget import Record, make_budget
 from jaxgames.run.metrics import Metrics, Reference
 from jaxgames.run.solve import check_backend
-from jaxgames.sweeps import cluster, executor, tiling
-from jaxgames.sweeps.cells import Request, build_cells
+from jaxgames.sweeps import cluster, executor, head_start, tiling
+from jaxgames.sweeps.cells import Cells, Request, build_cells
 from jaxgames.sweeps.checkpoint import Checkpoint, hashes_every_draw, identify
 from jaxgames.sweeps.cluster import Hardware
 from jaxgames.sweeps.grid import RESERVED, Grid, Maker
 from jaxgames.sweeps.groups import Group
-from jaxgames.sweeps.plans import ASSEMBLY, with_settings
-from jaxgames.sweeps.seeds import Seeds, clean_seeds, start_key_data
+from jaxgames.sweeps.plans import ASSEMBLY
+from jaxgames.sweeps.seeds import clean_seeds
 from jaxgames.tracing.arrays import is_traced
 from jaxgames.types import Key, PyTree
 from jaxgames.version import __version__
@@ -40,16 +37,7 @@ def _check_metrics(groups: list[Group], grid: Grid) -> None:
             raise ValueError(f"metric {name!r} must have one shape in all cells, got {sorted(shapes)}")
 
 
-def _in_background(key: Key, seeds: Seeds) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
-    """`start_key_data`. While a first sweep traces on one core, the other compiles for these."""
-    if ASSEMBLY in sys.modules:
-        return start_key_data(key, seeds)
-    helper = concurrent.futures.ThreadPoolExecutor(1)
-    started = helper.submit(with_settings(start_key_data), key, seeds)
-    helper.shutdown(wait=False)
-    return lambda: started.result()()
-
-
+@head_start.rare_collections()
 def sweep(
     game: Maker,
     algorithm: Maker,
@@ -97,14 +85,22 @@ def sweep(
     check_backend(backend)
     hardware = Hardware.here()
     budget, axes = make_budget(steps, observations, record), Grid(grid, game, algorithm)
-    get_key_data = _in_background(key, seeds)
+    get_key_data = head_start.key_data_in_background(key, seeds)
     whole_gradients = compiler.wants_whole_gradients(backend)
     old_draws = checkpoint is not None and cluster.together(lambda: hashes_every_draw(checkpoint))
     request = Request(game, algorithm, axes, key, seeds, budget, reference, metrics, whole_gradients, old_draws)
-    built = build_cells(request)
-    _check_metrics(built.groups, axes)
     backends = compiler.backends_for(backend, hardware.devices[0], hardware.planned_bytes)
-    tiling.check_fits(built.groups, backends[0], len(seeds), keep_runs, hardware.device_bytes)
+
+    def checked(built: Cells) -> Cells:
+        _check_metrics(built.groups, axes)
+        tiling.check_fits(built.groups, backends[0], len(seeds), keep_runs, hardware.device_bytes)
+        return built
+
+    # A checkpoint or other processes may choose other tiles, so then nothing is compiled early.
+    built = checked(build_cells(request, may_wait=checkpoint is None and jax.process_count() == 1))
+    if built.finish:
+        with head_start.compiling(built.groups[0], len(seeds), backends, hardware, keep_runs):
+            built = checked(built.finish())
 
     identity = identify(request, built, keep_runs) if checkpoint is not None or jax.process_count() > 1 else {}
     if jax.process_count() > 1:

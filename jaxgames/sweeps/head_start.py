@@ -1,0 +1,60 @@
+"""Shorten a first sweep, which is mostly tracing in Python and compiling in XLA. One core can do each."""
+
+import concurrent.futures
+import contextlib
+import gc
+import sys
+import threading
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from jaxgames.compiler import Backend
+from jaxgames.sweeps import tiling
+from jaxgames.sweeps.cluster import Hardware
+from jaxgames.sweeps.groups import Group
+from jaxgames.sweeps.plans import ASSEMBLY, plan_group, with_settings
+from jaxgames.sweeps.seeds import Seeds, start_key_data
+from jaxgames.types import Key
+
+# The new objects after which Python looks for garbage. Its own default is 2,000 at most.
+_OBJECTS_PER_COLLECTION = 200_000
+
+
+@contextlib.contextmanager
+def rare_collections() -> Iterator[None]:
+    """Tracing makes many objects that stay, and Python would search them for garbage again and again."""
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < _OBJECTS_PER_COLLECTION:
+        yield
+        return
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+def key_data_in_background(key: Key, seeds: Seeds) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
+    """`start_key_data`. While a first sweep traces on one core, the other compiles for these."""
+    if ASSEMBLY in sys.modules:
+        return start_key_data(key, seeds)
+    helper = concurrent.futures.ThreadPoolExecutor(1)
+    started = helper.submit(with_settings(start_key_data), key, seeds)
+    helper.shutdown(wait=False)
+    return lambda: started.result()()
+
+
+@contextlib.contextmanager
+def compiling(group: Group, seeds: int, backends: list[Backend], hardware: Hardware, keep_runs: bool) -> Iterator[None]:
+    """Run the body while XLA compiles this group's kernel into the cache. Any error shows when it is asked for."""
+    workers = hardware.workers(backends[0].can_share_cores(group.run.program))
+    shape, is_traced = tiling.choose_shape(group, backends[0], seeds, workers), threading.Event()
+    arguments = group, np.zeros((2, seeds), np.uint32), shape, backends, keep_runs, hardware.devices[:1], is_traced.set
+    helper = concurrent.futures.ThreadPoolExecutor(1)
+    planned = helper.submit(with_settings(plan_group), *arguments)
+    helper.shutdown(wait=False)
+    planned.add_done_callback(lambda _: is_traced.set())
+    is_traced.wait()
+    yield
+    concurrent.futures.wait([planned])
