@@ -1,5 +1,9 @@
 """Each rewrite of a step saves what it is meant to, and gives the values of the step as it was written."""
 
+import json
+import math
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +11,7 @@ import pytest
 from scipy import special
 
 import jaxgames as jg
+from jaxgames.compiler import kernel
 from jaxgames.compiler.lanes.evaluation import evaluate
 from jaxgames.compiler.lanes.functions import erf_inv, exp, logistic
 from jaxgames.compiler.lanes.rules import Style
@@ -15,6 +20,7 @@ from jaxgames.compiler.passes.common_factors import with_common_factors_out
 from jaxgames.compiler.passes.joint_draws import with_joint_draws
 from jaxgames.compiler.passes.like_terms import with_like_terms_collected
 from jaxgames.compiler.passes.one_matrix import with_one_matrix
+from jaxgames.compiler.passes.repeats import without_repeats
 from jaxgames.compiler.passes.shifted_data import with_shifts_apart
 from jaxgames.tracing.graph import Graph
 from jaxgames.tracing.traced import retraced
@@ -105,6 +111,26 @@ def test_alike_draws_become_one():
 
     _, after = rewritten(lambda graph: with_joint_draws(graph, LAST), draw, np.uint32([3, 4]), np.uint32(99))
     assert [op.name for op in after.ops].count("random_bits") == 2
+
+
+def test_a_draw_that_is_made_twice_is_computed_once():
+    def twice(key):
+        return [jax.random.normal(key, (3,)), 2 * jax.random.normal(key, (3,))]
+
+    graph = without_repeats(Graph.of(jax.make_jaxpr(twice)(KEY)).inlined())
+    assert [op.name for op in graph.ops].count("erf_inv") == 1
+
+
+def test_four_steps_share_one_hash_from_one_loop():
+    jg.clear_caches()
+    jg.sweep(jg.games.rideshare(), jg.stochastic_gradient(0.01), KEY, seeds=256, steps=16, reference=None)
+    (((*_, shape, _, _, _), (compiled, _)),) = kernel._kernels._entries.items()
+    text = compiled.advance.as_text()
+    (hashed,), drawn = (
+        [math.prod(json.loads(sizes)) for sizes in re.findall(pattern, text)]
+        for pattern in (r"= \(u32(\[[\d,]*\])\S*(?:, u32\S*){3}\) fusion", r"= f32(\[2,11,[\d,]*\])\S* fusion")
+    )
+    assert 4 * hashed == max(drawn) and hashed % (22 * shape.seeds) == 0
 
 
 def test_a_common_factor_leaves_a_sum_and_stays_masked():

@@ -1,11 +1,14 @@
 """Games of a grid share their traces only where that changes nothing."""
 
+import gc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxgames as jg
+from jaxgames.compiler import kernel
 from jaxgames.sweeps import cells
 from tests.examples import KEY
 
@@ -96,3 +99,27 @@ def test_the_next_sweep_sees_what_has_changed_since_the_last():
     game.params["level"][...] = np.nan
     with pytest.raises(ValueError, match="free of NaN"):
         end(game)
+
+
+def test_a_method_is_checked_again_for_a_game_with_another_set_and_for_other_numbers():
+    def loss(params, i, x, z):
+        return (x[i] - params) ** 2
+
+    def game(level=0.0, width=2.0):
+        return jg.Game(loss, x0=np.zeros(2), feasible=jg.sets.Box(-width, width), params=level)
+
+    def method(level=0.0, radius=1.0):
+        return jg.derivative_free(0.01, radius + level)
+
+    for grid in ({"width": [2.0, 3.0, 0.5]}, {"level": [0.0, 0.5, 1.5]}):
+        with pytest.raises(ValueError, match="radius must be less than"):
+            jg.sweep(game, method, KEY, seeds=2, steps=2, grid=grid, reference=None)
+
+
+def test_a_first_sweep_finds_its_reference_while_its_one_kernel_compiles():
+    game, thresholds = jg.games.cournot(3, slope=0.5, noise=0.0), gc.get_threshold()
+    jg.clear_caches()
+    result = jg.sweep(game, jg.stochastic_gradient, KEY, seeds=2, steps=1, grid={"step_size": [0.1, 0.2]})
+    # Each firm makes 90 / (1 + 4 · 0.5), and the first step is 90 step sizes.
+    np.testing.assert_allclose(result.mean["squared_distance"], 3 * (30 - np.array([[0, 9], [0, 18]])) ** 2, rtol=1e-5)
+    assert len(kernel._kernels) == 1 and gc.get_threshold() == thresholds
