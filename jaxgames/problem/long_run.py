@@ -46,7 +46,7 @@ def _constraint_reads_state(game: PreparedGame) -> bool:
 def _obstacle(game: PreparedGame) -> str | None:
     """What the program lacks for its long run to be computed, if anything."""
     if not game.world.layout.has_slope:
-        return "dynamics that JAX can differentiate in forward mode, got ones with a callback or a custom_vjp"
+        return "dynamics that JAX can differentiate, got ones that it cannot, such as a callback"
     if any(is_key(game.world.arrays[k]) for k in game.world.layout.rest):
         return "dynamics that draw from their `key` argument, got ones that keep a key in params"
     if game.world.layout.is_random and _constraint_reads_state(game):

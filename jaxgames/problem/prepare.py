@@ -27,6 +27,7 @@ from jaxgames.problem.sets import Set
 from jaxgames.problem.survey import fading_memory
 from jaxgames.problem.world import Layout
 from jaxgames.tracing.arrays import is_float, is_traced, shape_of
+from jaxgames.tracing.forward_rules import with_forward_rules
 from jaxgames.tracing.guard import guarded
 from jaxgames.tracing.node import dynamic_leaves, is_dynamic, with_dynamic_leaves
 from jaxgames.tracing.ranges import Range
@@ -314,4 +315,6 @@ class _Tracer:
 
         shapes = self.numbers, self.x, jax.ShapeDtypeStruct((), self.dtype), keys.key_shape()
         traced = trace_users(call, *shapes, name="dynamics", reads=(given.dynamics, self.params, self.x))
+        # The state's slope is carried forward.
+        traced = with_forward_rules(traced)
         return TracedDynamics(*guarded(traced, "dynamics", [*self.known, None, None])[:2], Layout.of(traced, read))

@@ -66,8 +66,8 @@ def checked_for(game: PreparedGame, algorithm: Algorithm) -> PreparedGame:
         return game
     if not game.dynamics.layout.has_slope:
         warnings.warn(
-            "w leaves out the effect through the state, because JAX cannot differentiate these dynamics in forward "
-            "mode (they have a callback or a custom_vjp); pass myopic=True to accept that",
+            "w leaves out the effect through the state, because JAX cannot differentiate these dynamics (they have a "
+            "callback, for instance); pass myopic=True to accept that",
             stacklevel=2,
         )
     return _checked_through_state(game) if game.remembers else game

@@ -148,6 +148,27 @@ def test_a_jump_of_the_dynamics_at_a_fixed_action_is_refused_only_if_it_misleads
     assert_allclose(end(4.0), 2.5, rtol=1e-4)
 
 
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_dynamics_with_a_custom_vjp_count_as_any_others(in_a_loop):
+    @jax.custom_vjp
+    def mixed(s, x, count):
+        return (s + x**2) / count, count
+
+    mixed.defvjp(lambda s, x, n: (mixed(s, x, n), (x, n)), lambda at, g: (g[0] / at[1], 2 * at[0] * g[0] / at[1], None))
+
+    def dynamics(s, x, step, key):
+        if in_a_loop:
+            return jax.lax.fori_loop(0, 2, lambda _, s: mixed(s, x[0], jnp.int32(2))[0], s)
+        return mixed(s, x[0], jnp.int32(2))[0]
+
+    # The state settles at x², so the loss is least at 1/2. Without the state it would be at 1.
+    game = jg.Game(lambda s, i, x, z: (x[i] - 1) ** 2 + s, x0=[0], params=0.0, dynamics=dynamics)
+    assert_allclose(jg.solve(game, jg.stochastic_gradient(0.05), KEY, steps=300).x, 0.5, rtol=1e-4)
+    swept = jg.sweep(game, jg.stochastic_gradient(0.05), KEY, seeds=4, steps=300)
+    assert_allclose(swept.x, 0.5, rtol=1e-4)
+    assert swept.mean["squared_distance"][-1] < 1e-7
+
+
 def test_dynamics_in_python_are_played_as_they_stand_with_a_warning():
     def dynamics(s, x, step, key):
         return jax.pure_callback(lambda s, x: (s + x) / 2, s, s, x[0], vmap_method="sequential")
