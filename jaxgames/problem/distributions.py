@@ -114,8 +114,8 @@ class Distribution(Node):
         if (log_prob := self.log_prob) is not None:
             params, i, advantage = draw.params, draw.i, loss(draw.x, draw.z) - draw.baseline
             return lambda y: loss(y, self.moved(params, i, y, draw.z)) + advantage * log_prob(params, i, y, draw.z)
-        if draw.key is not None:
-            return lambda y: loss(y, drawn(functools.partial(self.sample, draw.params, draw.i, y), draw.key))
+        if (key := draw.key) is not None:
+            return lambda y: loss(y, drawn(functools.partial(self.sample, draw.params, draw.i, y), key))
 
         # The noise behind outside data is unknown; where it is additive, any key gives the same shift.
         def shifted(y: JointAction) -> Observation:
@@ -127,6 +127,7 @@ class Distribution(Node):
     def objective_in(self, params: Params, loss: Loss, moved_loss: Loss, draw: Draw) -> jax.Array:
         """A number whose gradient in `params`, at `draw.params`, is unbiased. `moved_loss` is `loss` with `params`."""
         if (log_prob := self.log_prob) is None:
+            assert draw.key is not None
             return moved_loss(draw.x, drawn(functools.partial(self.sample, params, draw.i, draw.x), draw.key))
         advantage = loss(draw.x, draw.z) - draw.baseline
         return moved_loss(draw.x, draw.z) + advantage * log_prob(params, draw.i, draw.x, draw.z)

@@ -138,10 +138,11 @@ def _observe(
     step: Numbers,
     state: RunState,
 ) -> Feedback:
+    count = algorithm.batch_size
     first, word = hashes.first_of_four(step) if game.shares_hashes else (step, None)
 
     def draw(i: Player) -> list[Any]:
-        key, count = game.key_of(i, key_data, stream, first), algorithm.batch_size
+        key: Any = game.key_of(i, key_data, stream, first)
         batch: Any = key[None] if count == 1 else keys.several(key, count)
         if word is not None:
             key, batch = hashes.SharedKey(key, word), hashes.SharedKey(batch, jnp.broadcast_to(word, (count,)))

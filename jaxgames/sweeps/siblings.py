@@ -28,7 +28,7 @@ def _parts(game: Game) -> list[object]:
     return [game.loss, game.distribution, game.feasible, game.penalty, *static]
 
 
-def _is_equal(a: np.ndarray, b: np.ndarray) -> bool:
+def _is_equal(a: Array, b: Array) -> bool:
     """Bit for bit."""
     return a.tobytes() == b.tobytes()
 
