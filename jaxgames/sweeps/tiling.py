@@ -9,7 +9,7 @@ from jaxgames.sweeps import memory
 from jaxgames.sweeps.groups import Group
 
 # On a CPU, the working set of a tile should stay in a core's own cache.
-CACHE_BYTES = 2**18
+CACHE_BYTES = 2**19
 MOST_CPU_LANES, MOST_CPU_BYTES = 1024, 2**26
 RECORD_BYTES = 10**7
 # The room for records in a call whose length is free.
@@ -69,11 +69,11 @@ def choose_shape(group: Group, backend: Backend, seeds: int, workers: int) -> Ti
     if on_cpu:
         # A step with much arithmetic for its bytes is mostly matrix products, which gain from more columns.
         least = (16 if program.costs[0] > 16 * run.working else 8) * VECTOR
-        if keeps_matrices and least * run.state >= 4 * CACHE_BYTES:
+        if keeps_matrices and least * run.state >= 2 * CACHE_BYTES:
             least = 4 * VECTOR
         cached = min(max(2 ** round(math.log2(CACHE_BYTES / run.working)), least), MOST_CPU_LANES)
         # A run that fills the cache alone is faster alone, unless it has many draws to share.
-        is_large = run.state > max(CACHE_BYTES, 8 * run.drawn) or program.multiplies_own_matrices
+        is_large = run.state > max(CACHE_BYTES // 2, 8 * run.drawn) or program.multiplies_own_matrices
         lanes = 1 if is_large else min(lanes, cached * (8 if group.steps < SHORT_RUN else 1))
     lanes = min(lanes, -(-cells * seeds // workers))
     # The user can tell when a callback runs for padding.
