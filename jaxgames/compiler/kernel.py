@@ -66,6 +66,7 @@ class Kernel(NamedTuple):
     Attributes:
         start: (inputs) -> the first state.
         advance: (inputs, state, [real seeds, first step, steps, *records]) -> `Advanced`. Other seeds are padding.
+            It uses the state up, since copying a large one to fresh memory takes as long as tens of steps.
         pace: for its callers to note the seconds that a step took, once they know.
     """
 
@@ -185,7 +186,7 @@ def compile_kernel(
             backend.check(device)
             start = jit(tile.start).lower(packing.shapes)
             state = [jax.ShapeDtypeStruct(part.shape, part.dtype) for part in start.out_info]
-            advance = jit(tile.advance).lower(
+            advance = jit(tile.advance, donate_argnums=1).lower(
                 packing.shapes, state, jax.ShapeDtypeStruct((3 + shape.records,), np.int32)
             )
             when_traced()

@@ -174,7 +174,9 @@ def _run_jobs(
     at_once = hardware.workers(all(plan.backend.can_share_cores(plan.group.run.program) for plan in plans))
     # Spare threads keep the workers busy while Python takes in a finished tile.
     threads = 2 * at_once if not hardware.is_cpu else at_once + 2 if at_once > 1 else 1
-    workers = {(k, device): Worker(plan, device) for k, plan in enumerate(plans) for device in plan.kernels}
+    workers = {
+        (k, device): Worker(plan, device, bool(checkpoint)) for k, plan in enumerate(plans) for device in plan.kernels
+    }
 
     def save() -> float:
         began = time.monotonic()

@@ -41,9 +41,10 @@ def _paced(steps: int, seconds_per_step: float) -> int:
 
 
 class Worker:
-    """Runs the tiles of one group on one device."""
+    """Runs the tiles of one group on one device. Unless it `keeps_states`, a call uses up the last that it reported."""
 
-    def __init__(self, plan: Plan, device: jax.Device) -> None:
+    def __init__(self, plan: Plan, device: jax.Device, keeps_states: bool = False) -> None:
+        self.keeps_states = keeps_states
         self.plan, self.device, self.kernel, self.x64 = plan, device, plan.kernels[device], jax.enable_x64.value
         self.on_cpu, program = device.platform == "cpu", plan.backend.for_tiles(plan.group.run.program)
         # What all tiles share, and is too large to be packed, goes to the device once.
@@ -93,7 +94,8 @@ class Worker:
         last, due = self._next_call(first)
         schedule = np.full(3 + self.plan.shape.records, -1, np.int32)
         schedule[:3], schedule[3 : 3 + len(due)] = (seeds, first, last - first), due - first
-        advanced = self.kernel.advance(inputs, progress.state, schedule)
+        state = jax.device_put(progress.state, self.device, may_alias=False) if self.keeps_states else progress.state
+        advanced = self.kernel.advance(inputs, state, schedule)
         is_done = last == self.plan.group.steps
         if is_done:
             advanced.answer[-1].copy_to_host_async()

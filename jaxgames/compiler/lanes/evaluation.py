@@ -16,9 +16,9 @@ from jax import lax
 from jaxgames.compiler.lanes.functions import in_place_of
 from jaxgames.compiler.lanes.gamma import gamma
 from jaxgames.compiler.lanes.lapack import lane_by_lane
-from jaxgames.compiler.lanes.rules import Rule, Shape, Style, expand, in_one_pass, is_shared, rule_for, vmapped
+from jaxgames.compiler.lanes.rules import Rule, Shape, Style, dot, expand, in_one_pass, is_shared, rule_for, vmapped
 from jaxgames.compiler.passes.cheap_draws import KeyWords
-from jaxgames.compiler.passes.storage import worth_storing
+from jaxgames.compiler.passes.storage import CHAIN, products_of_picked_rows, worth_storing
 from jaxgames.tracing.flow import loop_operands
 from jaxgames.tracing.graph import Graph, Op, Value, is_call
 from jaxgames.tracing.primitives import HASH, Trait
@@ -159,11 +159,16 @@ def evaluate(graph: Graph, arguments: Iterable[Value], rank: int, style: Style) 
         return [
             with_lanes(jnp.asarray(y, slot.aval.dtype), rank) for y, slot in zip(results, graph.outputs, strict=True)
         ]
-    stored = worth_storing(graph) if style.barriers else set()
+    stored, in_chains = (worth_storing(graph), products_of_picked_rows(graph)) if style.barriers else (set(), set())
 
     def apply(op: Op, *operands: Value) -> list[Value]:
         lanes = np.broadcast_shapes((1,) * rank, *(x.shape[-rank:] for x in operands))
-        results = _rule(op, operands, lanes, style)(op, operands, lanes, style)
+        rule = _rule(op, operands, lanes, style)
+        results = (
+            dot(op, operands, lanes, style, CHAIN)
+            if rule is dot and op in in_chains
+            else rule(op, operands, lanes, style)
+        )
         kept = {slot: y for y, slot in zip(results, op.outputs, strict=True) if slot in stored}
         if op.name == HASH and len(kept) > 1:
             kept = dict(zip(kept, in_one_pass(list(kept.values())), strict=True))

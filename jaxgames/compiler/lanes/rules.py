@@ -144,17 +144,17 @@ def _shared_dot(op: Op, operands: Sequence[Value], lanes: Shape) -> list[Value]:
     return [swapped.transpose(*range(first), *range(middle, last), *range(first, middle), *range(last, swapped.ndim))]
 
 
-def _dot(op: Op, operands: Sequence[Value], lanes: Shape, style: Style) -> list[Value]:
+def dot(op: Op, operands: Sequence[Value], lanes: Shape, style: Style, longest: int = _LONGEST_PRODUCT) -> list[Value]:
+    """A product of up to `longest` terms is one chain."""
     contracted = op.params["dimension_numbers"][0]
     out = op.outputs[0].aval
     inner = tuple(op.inputs[0].aval.shape[axis] for axis in contracted[0])
     if not style.chains(op) or not jnp.issubdtype(out.dtype, jnp.number) or out.dtype.itemsize < 4:
         # Booleans have no sum, and a product of short floats is summed in longer ones.
         return vmapped(op, operands, lanes)
-    is_long = math.prod(inner) > _LONGEST_PRODUCT
-    if is_long and out.size > 1 and any(is_shared(x, lanes) for x in operands):
+    if math.prod(inner) > _LONGEST_PRODUCT and out.size > 1 and any(is_shared(x, lanes) for x in operands):
         return _shared_dot(op, operands, lanes)
-    if is_long:
+    if math.prod(inner) > longest:
         factors = (
             _align(x, op, side, (*inner, *out.shape, *lanes), keep_inner=True) for side, x in enumerate(operands)
         )
@@ -288,7 +288,7 @@ _RULES: dict[str, Rule] = {
     "bcoo_dot_general": _sparse_dot,
     "broadcast_in_dim": _broadcast,
     "cumsum": _running_total,
-    "dot_general": _dot,
+    "dot_general": dot,
     "dynamic_update_slice": _update_slice,
     HASH: _elementwise,
     "transpose": _transpose,

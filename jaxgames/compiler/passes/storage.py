@@ -14,6 +14,16 @@ _READ = 3
 _SIMPLE = frozenset("abs add add_any and integer_pow max min mul or select_n square sub".split())
 
 
+def products_of_picked_rows(graph: Graph) -> set[Op]:
+    """The matrix products that are better cut into chains, since they then read rows in place and not from a copy."""
+    picked = set[Slot]()
+    for op in graph.ops:
+        if op.name == "gather" or (op.has(Trait.FREE) and op.inputs[0] in picked):
+            picked.update(op.outputs)
+    products = [op for op in graph.ops if op.name == "dot_general" and terms(op) > CHAIN]
+    return {op for op in products if any(slot in picked and not _rereads(op, slot) for slot in op.inputs)}
+
+
 def _terms(op: Op) -> int:
     """`terms`, where a long reduction is cut into chains."""
     return terms(op) if op.name == "dot_general" else min(CHAIN, terms(op))
@@ -53,6 +63,7 @@ def worth_storing(graph: Graph) -> set[Slot]:
     stored, mixed_further = set(), {slot for op in graph.ops if op.name == "xor" for slot in op.inputs}
     hashed = {slot for op in graph.ops if op.name == HASH for slot in op.outputs}
     shared: dict[Slot, int] = {}
+    in_chains = products_of_picked_rows(graph)
     for op in reversed(graph.ops):
         users = {user: places for slot in op.outputs for user, places in feeds.get(slot, {}).items()}
         crowded = max(users.values(), default=0) * (_terms(op) if op.name.startswith("reduce_") else 1) > CHAIN
@@ -68,6 +79,9 @@ def worth_storing(graph: Graph) -> set[Slot]:
                 shared[op.outputs[0]] = len(users)
             users = dict.fromkeys(op.outputs[:1], 1)
         for slot in op.inputs:
-            known, factor = feeds.setdefault(slot, {}), math.inf if _rereads(op, slot) else _terms(op)
+            known, factor = (
+                feeds.setdefault(slot, {}),
+                math.inf if _rereads(op, slot) else CHAIN if op in in_chains else _terms(op),
+            )
             known.update({user: max(known.get(user, 0), places * factor) for user, places in users.items()})
     return _without_the_cheap(graph, stored, shared)
