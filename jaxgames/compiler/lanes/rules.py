@@ -21,6 +21,8 @@ from jaxgames.tracing.work import terms
 
 Shape = tuple[int, ...]
 _LONGEST_PRODUCT, _COPIES = 32, 8
+# Up to so many multiplications, calling the library for matrix products costs more than it gains.
+_LEAST_LIBRARY_WORK = 2**17
 # Up to so many places, a look-up whose index differs from run to run is a chain of choices.
 _MOST_CHOICES = 10
 # On an accelerator, a chain saves a launch for a small product or sum, and wastes the device on a large one.
@@ -152,7 +154,13 @@ def dot(op: Op, operands: Sequence[Value], lanes: Shape, style: Style, longest: 
     if not style.chains(op) or not jnp.issubdtype(out.dtype, jnp.number) or out.dtype.itemsize < 4:
         # Booleans have no sum, and a product of short floats is summed in longer ones.
         return vmapped(op, operands, lanes)
-    if math.prod(inner) > _LONGEST_PRODUCT and out.size > 1 and any(is_shared(x, lanes) for x in operands):
+    is_small = math.prod(inner) * out.size * math.prod(lanes) <= _LEAST_LIBRARY_WORK and lanes[-1] >= 32
+    if (
+        math.prod(inner) > _LONGEST_PRODUCT
+        and out.size > 1
+        and not is_small
+        and any(is_shared(x, lanes) for x in operands)
+    ):
         return _shared_dot(op, operands, lanes)
     if math.prod(inner) > longest:
         factors = (
