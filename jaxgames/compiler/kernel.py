@@ -1,5 +1,6 @@
 """Compile the calls that start and advance one tile of runs on one device."""
 
+import concurrent.futures
 import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -186,12 +187,17 @@ def compile_kernel(
             backend.check(device)
             start = jit(tile.start).lower(packing.shapes)
             state = [jax.ShapeDtypeStruct(part.shape, part.dtype) for part in start.out_info]
+            options = backend.options(shape.runs)
+            # XLA compiles the start while Python traces the rest.
+            helper = concurrent.futures.ThreadPoolExecutor(1)
+            starting = helper.submit(_compiled, start, options)
+            helper.shutdown(wait=False)
             advance = jit(tile.advance, donate_argnums=1).lower(
                 packing.shapes, state, jax.ShapeDtypeStruct((3 + shape.records,), np.int32)
             )
             when_traced()
-            options = backend.options(shape.runs)
-            return Kernel(packing, _compiled(start, options), _compiled(advance, options), [])
+            advancing = _compiled(advance, options)
+            return Kernel(packing, starting.result(), advancing, [])
         except backend.refusals as refusal:
             return str(refusal)
 

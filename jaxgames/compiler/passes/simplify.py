@@ -1,5 +1,7 @@
 """Remove the indexing that mapping over alike players leaves behind."""
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
 
@@ -8,6 +10,14 @@ from jaxgames.tracing.traced import retraced
 
 # Constants larger than this are cheaper to compute than to store in the program.
 _LARGEST_CONSTANT = 2**16
+_UFUNCS: dict[str, Callable[..., np.ndarray]] = {
+    "add": np.add,
+    "convert_element_type": np.asarray,
+    "eq": np.equal,
+    "lt": np.less,
+    "select_n": lambda which, *cases: np.choose(which, cases),
+    "sub": np.subtract,
+}
 
 
 def _takes_every_row(op: Op, indices: np.ndarray) -> bool:
@@ -24,6 +34,35 @@ def _takes_every_row(op: Op, indices: np.ndarray) -> bool:
     )
 
 
+def _values(constants: Graph) -> list[np.ndarray]:
+    """The results of a graph without inputs. NumPy does the usual ones, for which compiling would take far longer."""
+
+    def in_numpy(op: Op, *operands: np.ndarray) -> list[np.ndarray]:
+        out = op.outputs[0].aval
+        if op.name in _UFUNCS:
+            result = _UFUNCS[op.name](*operands)
+        elif op.name == "iota":
+            result = np.indices(out.shape, sparse=True)[op.params["dimension"]]
+        elif op.name == "concatenate":
+            result = np.concatenate(operands, op.params["dimension"])
+        elif op.name == "broadcast_in_dim":
+            result = np.expand_dims(
+                operands[0], [k for k in range(out.ndim) if k not in op.params["broadcast_dimensions"]]
+            )
+        else:
+            result = np.reshape(operands[0], out.shape)
+        return [np.broadcast_to(result, out.shape).astype(out.dtype)]
+
+    def is_usual(op: Op) -> bool:
+        is_known = op.only_reshapes or op.name in (*_UFUNCS, "broadcast_in_dim", "concatenate", "iota")
+        return is_known and all(slot.aval.dtype in (np.int32, np.bool_) for slot in (*op.inputs, *op.outputs))
+
+    if all(map(is_usual, constants.ops)):
+        return constants([], in_numpy, lambda slot: np.asarray(slot.constant, slot.aval.dtype))
+    with jax.core.eval_context():
+        return jax.device_get(jax.jit(lambda: constants([]))())
+
+
 def simplified(graph: Graph) -> Graph:
     """The graph without gathers and selections whose outcome is known from constants alone."""
     graph = graph.pruned()
@@ -36,9 +75,7 @@ def simplified(graph: Graph) -> Graph:
     }
     if not deciding:
         return graph
-    constants = graph.between([], deciding.values())
-    with jax.core.eval_context():
-        known = dict(zip(deciding, jax.device_get(jax.jit(lambda: constants([]))()), strict=True))
+    known = dict(zip(deciding, _values(graph.between([], deciding.values())), strict=True))
 
     def apply(op: Op, *operands: Value) -> list[Value]:
         value = known.get(op.outputs[0]) if op.outputs else None
