@@ -7,7 +7,7 @@ each can then be traced into a larger program, or compiled for a tile by `compil
 from jaxgames.compiler.backends.interface import Backend, Passes, Refusal, Span
 from jaxgames.compiler.choice import NAMES, Choice, backends_for, wants_whole_gradients
 from jaxgames.compiler.kernel import Advanced, Kernel, TileShape, compile_kernel, compile_quickly
-from jaxgames.compiler.lanes.draws import VECTOR
+from jaxgames.compiler.lanes.rules import VECTOR
 from jaxgames.compiler.program import Footprint, Program
 
 __all__ = [

@@ -13,9 +13,9 @@ from jax import lax
 
 from jaxgames.compiler.backends.interface import Span, Summarise
 from jaxgames.compiler.backends.rewriting import Rewriting, rank_of
-from jaxgames.compiler.lanes.draws import LONGEST_BLOCK, VECTOR, Draws
+from jaxgames.compiler.lanes.draws import LONGEST_BLOCK, Draws
 from jaxgames.compiler.lanes.evaluation import evaluate, with_lanes
-from jaxgames.compiler.lanes.rules import Style, fold
+from jaxgames.compiler.lanes.rules import VECTOR, Style, fold
 from jaxgames.compiler.passes.expand import expanded
 from jaxgames.compiler.passes.rare_updates import rare_updates
 from jaxgames.compiler.program import Program
@@ -207,9 +207,8 @@ class Lanes(Rewriting):
         def run_block(number: Value, carry: _Carry, length: Value) -> _Carry:
             taken = jnp.int32(number) * block - skipped
             begin = 0 if isinstance(skipped, int) else jnp.maximum(-taken, 0)
-            drawn = draws.make(
-                first + taken - shift, length + draws.group - 1 if isinstance(length, int) else block, style
-            )
+            needed = length + draws.group - 1 if isinstance(length, int) else block
+            drawn = draws.make(first + taken - shift, needed, style)
             repeat: _Loop = loop
             if rare and update:
                 numbers = first + taken + jnp.arange(block, dtype=jnp.int32)
@@ -235,9 +234,8 @@ class Lanes(Rewriting):
                 return carry._replace(state=repeat(begin, length, step, carry.state))
             if self.every_step or isinstance(length, int):
                 return repeat(begin, length, step_and_record, carry)
-            return lax.while_loop(lambda at: at[0] < length, lambda at: to_next_record(*at), (jnp.int32(begin), carry))[
-                1
-            ]
+            start = jnp.int32(begin), carry
+            return lax.while_loop(lambda at: at[0] < length, lambda at: to_next_record(*at), start)[1]
 
         carry = recorder.start(state)
         # Going from record to record also finds one at the start, and then the metrics are compiled only once.

@@ -9,15 +9,13 @@ import numpy as np
 from jax import lax
 
 from jaxgames.compiler.lanes.evaluation import evaluate
-from jaxgames.compiler.lanes.rules import Style
+from jaxgames.compiler.lanes.rules import VECTOR, Style
 from jaxgames.tracing.graph import Graph, Slot, Value
 from jaxgames.tracing.primitives import HASH, HASH_WORDS
 
 # A block's draws should stay in the cache until its steps have used them, and still fill the vector instructions.
 BLOCK_BYTES, MOST_BYTES = 2**17, 2**23
 SHORTEST_BLOCK, LONGEST_BLOCK = 32, 256
-# The floats in the shortest vector instruction that is common.
-VECTOR = 8
 
 
 def _first_of_four(ahead: Graph) -> list[Slot]:

@@ -164,11 +164,9 @@ def evaluate(graph: Graph, arguments: Iterable[Value], rank: int, style: Style) 
     def apply(op: Op, *operands: Value) -> list[Value]:
         lanes = np.broadcast_shapes((1,) * rank, *(x.shape[-rank:] for x in operands))
         rule = _rule(op, operands, lanes, style)
-        results = (
-            dot(op, operands, lanes, style, CHAIN)
-            if rule is dot and op in in_chains
-            else rule(op, operands, lanes, style)
-        )
+        if rule is dot and op in in_chains:
+            rule = functools.partial(dot, longest=CHAIN)
+        results = rule(op, operands, lanes, style)
         kept = {slot: y for y, slot in zip(results, op.outputs, strict=True) if slot in stored}
         if op.name == HASH and len(kept) > 1:
             kept = dict(zip(kept, in_one_pass(list(kept.values())), strict=True))

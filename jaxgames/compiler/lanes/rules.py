@@ -20,6 +20,8 @@ from jaxgames.tracing.primitives import HASH, REDUCTIONS, UPDATES, Trait
 from jaxgames.tracing.work import terms
 
 Shape = tuple[int, ...]
+# The floats in the shortest vector instruction that is common.
+VECTOR = 8
 _LONGEST_PRODUCT, _COPIES = 32, 8
 # Up to so many multiplications, calling the library for matrix products costs more than it gains.
 _LEAST_LIBRARY_WORK = 2**17
@@ -154,15 +156,11 @@ def dot(op: Op, operands: Sequence[Value], lanes: Shape, style: Style, longest: 
     if not style.chains(op) or not jnp.issubdtype(out.dtype, jnp.number) or out.dtype.itemsize < 4:
         # Booleans have no sum, and a product of short floats is summed in longer ones.
         return vmapped(op, operands, lanes)
-    is_small = math.prod(inner) * out.size * math.prod(lanes) <= _LEAST_LIBRARY_WORK and lanes[-1] >= 32
-    if (
-        math.prod(inner) > _LONGEST_PRODUCT
-        and out.size > 1
-        and not is_small
-        and any(is_shared(x, lanes) for x in operands)
-    ):
+    is_small = terms(op) * out.size * math.prod(lanes) <= _LEAST_LIBRARY_WORK and lanes[-1] >= 4 * VECTOR
+    has_shared_matrix = out.size > 1 and any(is_shared(x, lanes) for x in operands)
+    if has_shared_matrix and terms(op) > _LONGEST_PRODUCT and not is_small:
         return _shared_dot(op, operands, lanes)
-    if math.prod(inner) > longest:
+    if terms(op) > longest:
         factors = (
             _align(x, op, side, (*inner, *out.shape, *lanes), keep_inner=True) for side, x in enumerate(operands)
         )

@@ -36,14 +36,10 @@ def _together(step: Graph, name: str, state: slice) -> Graph:
     def evaluate(*inputs: Value) -> list[Value]:
         done: dict[Slot, Value] = {}
         for alike in groups:
-            operands, count = (
-                step.between(step.inputs, [x for op in alike for x in op.inputs])(inputs),
-                len(alike[0].inputs),
-            )
-            results = jax.vmap(alike[0].bind)(*(_stacked(operands[k::count]) for k in range(count)))
-            done |= {
-                slot: rows[k] for k, op in enumerate(alike) for slot, rows in zip(op.outputs, results, strict=True)
-            }
+            columns = zip(*(op.inputs for op in alike), strict=True)
+            results = jax.vmap(alike[0].bind)(*(_stacked(step.between(step.inputs, own)(inputs)) for own in columns))
+            for k, op in enumerate(alike):
+                done.update(zip(op.outputs, (rows[k] for rows in results), strict=True))
         return step.between([*step.inputs, *done], step.outputs, effects=True)([*inputs, *done.values()])
 
     return retraced(step.inputs, evaluate)

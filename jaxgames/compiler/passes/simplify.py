@@ -46,9 +46,8 @@ def _values(constants: Graph) -> list[np.ndarray]:
         elif op.name == "concatenate":
             result = np.concatenate(operands, op.params["dimension"])
         elif op.name == "broadcast_in_dim":
-            result = np.expand_dims(
-                operands[0], [k for k in range(out.ndim) if k not in op.params["broadcast_dimensions"]]
-            )
+            kept = op.params["broadcast_dimensions"]
+            result = np.expand_dims(operands[0], [axis for axis in range(out.ndim) if axis not in kept])
         else:
             result = np.reshape(operands[0], out.shape)
         return [np.broadcast_to(result, out.shape).astype(out.dtype)]

@@ -79,9 +79,7 @@ def worth_storing(graph: Graph) -> set[Slot]:
                 shared[op.outputs[0]] = len(users)
             users = dict.fromkeys(op.outputs[:1], 1)
         for slot in op.inputs:
-            known, factor = (
-                feeds.setdefault(slot, {}),
-                math.inf if _rereads(op, slot) else CHAIN if op in in_chains else _terms(op),
-            )
+            known, reads = feeds.setdefault(slot, {}), CHAIN if op in in_chains else _terms(op)
+            factor = math.inf if _rereads(op, slot) else reads
             known.update({user: max(known.get(user, 0), places * factor) for user, places in users.items()})
     return _without_the_cheap(graph, stored, shared)
