@@ -1,7 +1,5 @@
 PYTHON ?= python3
 VENV ?= .venv
-# For example JAX='jax==0.10.2'; by default, the newest that this Python can have.
-JAX ?= jax
 BIN := $(VENV)/bin
 
 # On Linux without a card, the tests compile for an H100. JAX loads that compiler only if it is told not to look for a card.
@@ -44,15 +42,15 @@ gpu:
 
 $(VENV)/.product: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e . '$(JAX)'
+	$(BIN)/pip install -q -e .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.product
-	$(BIN)/pip install -q -e '.[dev]' '$(JAX)'
+	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
 
 # The plugin must have the version of jaxlib.
 $(VENV)/.h100: $(VENV)/.product
 	version=$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)') && \
-	$(BIN)/pip install -q -e '.[h100]' '$(JAX)' "jax-cuda13-plugin==$$version"
+	$(BIN)/pip install -q -e '.[h100]' "jax-cuda13-plugin==$$version"
 	touch $@

@@ -116,7 +116,7 @@ def optimistic_gradient(game, eta, penalty, radius):
 
 
 def best_options():
-    """With XLA's kernel library on, JAX 0.10 is up to 30 times slower on these games."""
+    """XLA's kernel library can make these games many times slower."""
     return {"xla_cpu_experimental_ynn_fusion_type": ""} if jax.default_backend() == "cpu" else None
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -51,9 +51,6 @@ class DescentState(Node):
     x: JointAction
     stepper: ByPlayer = None
     average: Average | None = None
-
-
-State = TypeVar("State", bound=DescentState)
 
 
 class Descent(Algorithm):
@@ -161,7 +158,7 @@ class Descent(Algorithm):
     def init(self, game: PreparedGame, key: jax.Array) -> DescentState:
         return self.first_state(DescentState, game)
 
-    def first_state(self, kind: type[State], game: PreparedGame, **own: PyTree) -> State:
+    def first_state[State: DescentState](self, kind: type[State], game: PreparedGame, **own: PyTree) -> State:
         """The state at the start, with the method's `own` fields."""
         x, rule, zero, average = self._start(game), self.rule(game), jnp.zeros((), game.dtype), None
         stepper = game.map(lambda i, action: rule.first_memory(game, i, action, self.exploration(i, zero)), x)
@@ -193,7 +190,7 @@ class Descent(Algorithm):
     def iterate(self, game: PreparedGame, state: DescentState) -> JointAction:
         return state.x
 
-    def with_iterate(self, game: PreparedGame, state: State, x: JointAction) -> State:
+    def with_iterate[State: DescentState](self, game: PreparedGame, state: State, x: JointAction) -> State:
         return state.replace(x=x)
 
     def sharing_steps(self, weights: Weights) -> Self:
@@ -216,7 +213,7 @@ class Descent(Algorithm):
             return gradient
         return game.map_actions(lambda i, *own: rule.felt(game, i, turn.step, *own), state.x, gradient, state.stepper)
 
-    def descend(
+    def descend[State: DescentState](
         self,
         game: PreparedGame,
         state: State,
@@ -286,7 +283,9 @@ class Descent(Algorithm):
             average = average.replace(pull=pull)
         return average
 
-    def _kept_defined(self, game: PreparedGame, before: State, moved: State, turn: Turn, seen: Feedback) -> State:
+    def _kept_defined[State: DescentState](
+        self, game: PreparedGame, before: State, moved: State, turn: Turn, seen: Feedback
+    ) -> State:
         """Nobody moves to where a loss is NaN, as far as the method can tell beforehand, and all try shorter steps."""
         can_draw = self.uses == "gradient" and game.is_cheap_to_draw
         if self.uses == "loss" or not (game.loss_may_be_nan or (can_draw and game.data_may_be_nan(by_noise=False))):

@@ -24,9 +24,7 @@ from jaxgames.types import Array
 _LARGEST_PACKED = 2**12
 # Records come back in pieces that double in size from this, so that a call with few of them fetches little.
 _FIRST_PIECE_BYTES = 2**18
-QUICK_OPTIONS: dict[str, object] = {"xla_backend_optimization_level": 0}
-if jax.__version_info__ < (0, 11):
-    QUICK_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+_QUICK_OPTIONS: dict[str, object] = {"xla_backend_optimization_level": 0}
 
 
 class TileShape(NamedTuple):
@@ -154,7 +152,7 @@ def _compiled(lowered: jax.stages.Lowered, options: dict[str, object]) -> jax.st
 def compile_quickly(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
     """For a CPU program that takes microseconds however it is compiled, and that optimising would take far longer."""
     try:
-        return _compiled(lowered, QUICK_OPTIONS)
+        return _compiled(lowered, _QUICK_OPTIONS)
     except Refusal:
         return lowered.compile()
 
@@ -173,7 +171,7 @@ def compile_kernel(
 ) -> Kernel:
     """Compile for one device, or raise a `Refusal`. Only the shapes of `inputs` matter.
 
-    Each device gets a program of its own: tiles need nothing of each other, and JAX 0.10 cannot partition Philox draws.
+    Each device gets a program of its own, since tiles need nothing of each other.
     `when_traced` is called as XLA takes over, which leaves Python's lock to other threads.
     """
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 
 from jaxgames.tracing.caches import cached
 from jaxgames.tracing.graph import Graph, Slot
@@ -12,8 +12,6 @@ from jaxgames.tracing.primitives import HASH, Trait
 from jaxgames.tracing.traced import Traced
 from jaxgames.tracing.work import terms, work
 from jaxgames.types import Array
-
-Item = TypeVar("Item")
 
 # In multiplications. From here on, a matrix product fills the vector instructions by itself.
 _LARGE_PRODUCT = 2**14
@@ -69,7 +67,7 @@ class Program:
         narrowed = graph.between([graph.inputs[k] for k in places], graph.outputs, effects=True)
         return f"{narrowed!r} of {[k for k in places if k >= first_fixed]}"
 
-    def captured_by_graph(self, captured: Sequence[Item]) -> list[Sequence[Item]]:
+    def captured_by_graph[Item](self, captured: Sequence[Item]) -> list[Sequence[Item]]:
         """Split a list with an item for each number that `of` gave beside this program."""
         ends = list(itertools.accumulate(self._captured_counts, initial=0))
         return [captured[start:end] for start, end in itertools.pairwise(ends)]

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from jaxgames.data.numbers import read_numbers, under_each_mark
 from jaxgames.data.table import Table, is_blank, read_table
 from jaxgames.problem import checks
 
-Outcome: TypeAlias = str | float | bool
+type Outcome = str | float | bool
 
 _SPELLINGS = {"yes": "1", "true": "1", "no": "0", "false": "0"}
 

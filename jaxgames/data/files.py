@@ -10,7 +10,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import charset_normalizer
 import numpy as np
@@ -20,7 +20,7 @@ from pandas.io.common import get_handle
 from jaxgames.data.headers import listed
 from jaxgames.problem import checks
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+type Source = str | os.PathLike[str] | pd.DataFrame
 
 _DELIMITERS, _HEADER_ROWS, _CHUNK_ROWS = ",;\t|", 51, 100_000
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]

@@ -1,5 +1,7 @@
 """The equilibrium prices that a log of prices and demand implies, and how sure each of them is."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -123,7 +125,7 @@ def _versions(
 
 def _interval(fit: Regression, costs: np.ndarray, owners: np.ndarray, prices: np.ndarray, seed: int) -> np.ndarray:
     """Solve the market for many versions of demand that the log leaves possible, and keep the middle prices."""
-    batches = fit.noise.corrections(np.random.default_rng(seed), DRAWS // FILTERS, refit=np.isnan(fit.strength))
+    batches = fit.noise.corrections(np.random.default_rng(seed), DRAWS // FILTERS, refit=math.isnan(fit.strength))
     # Small markets are solved in one go, and large ones a batch at a time to bound the memory.
     parts = [np.concatenate(list(batches))] if len(costs) < 10 else batches
     versions = np.concatenate([_versions(fit.coefficients, part, costs, owners, prices) for part in parts])

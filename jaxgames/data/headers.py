@@ -5,14 +5,13 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TypeAlias
 
 from jaxgames.problem import checks
 
 # A role is what a column is used for, such as "price". For each role, the headers that it goes by.
-Layout: TypeAlias = Mapping[str, Sequence[str]]
+type Layout = Mapping[str, Sequence[str]]
 # The user's own choice of a column, or of several, for some roles.
-NamedColumns: TypeAlias = Mapping[str, str | Sequence[str]]
+type NamedColumns = Mapping[str, str | Sequence[str]]
 
 _UNIT = re.compile(r"[(\[].*[)\]]\s*$")
 _MOST_LISTED = 100

@@ -46,12 +46,12 @@ def _with_constant(basis: np.ndarray) -> np.ndarray:
 
 
 def _check_variation(x: np.ndarray, names: Sequence[str]) -> None:
-    for fixed in np.flatnonzero(~x.any(0))[:1]:
+    for fixed in np.flatnonzero(~x.any(0))[:1].tolist():
         raise Unidentified(f"{names[fixed]} is constant")
     _, singular, right = np.linalg.svd(x, full_matrices=False)
     if singular[-1] < LEAST_VARIATION:
         tied = np.flatnonzero(np.abs(right[-1]) > 0.3 * np.abs(right[-1]).max())
-        raise Unidentified(f"{' and '.join(names[k] for k in tied[:4])} move together")
+        raise Unidentified(f"{' and '.join(names[k] for k in tied[:4].tolist())} move together")
 
 
 def _first_stage(x: np.ndarray, instruments: np.ndarray, regressors: str, rounds: str) -> tuple[np.ndarray, float]:

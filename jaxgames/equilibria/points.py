@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,6 @@ from jaxgames.tracing.compiling import Compile, calls_python, compiled
 from jaxgames.tracing.node import Node
 from jaxgames.types import JointAction, Key, Numbers, PyTree
 
-Result = TypeVar("Result")
 AIMS, CONSENSUS = ("nash", "stable_point"), "consensus_stable_point"
 
 
@@ -114,7 +113,7 @@ def solved(
     ), ran_off
 
 
-def searched(
+def searched[Result](
     function: Callable[..., Result],
     arguments: Sequence[PyTree],
     is_done: Callable[[Result], Numbers],

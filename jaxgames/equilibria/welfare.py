@@ -135,10 +135,14 @@ def exploitability(
         [600.   0.]
     """
     arguments, samples = _arguments(game, "exploitability", x, key), checks.count(samples, "samples")
-    gains = searched(_exploitability, arguments, lambda gains: not np.isnan(gains).any(), samples=samples, local=local)
-    if not is_traced(gains) and np.isnan(gains).any():
+
+    def failed(gains: jax.Array) -> np.ndarray:
+        return np.isnan(np.asarray(gains))
+
+    gains = searched(_exploitability, arguments, lambda gains: not failed(gains).any(), samples=samples, local=local)
+    if not is_traced(gains) and failed(gains).any():
         raise EquilibriumError(
-            f"found no best response for player {np.argmax(np.isnan(gains))}: its loss may have no minimum, or may not "
+            f"found no best response for player {np.argmax(failed(gains))}: its loss may have no minimum, or may not "
             "be finite at x"
         )
     return gains

@@ -46,10 +46,8 @@ def _links(adjacency: Numbers) -> tuple[int, dict[str, np.ndarray]]:
         return shape[0], {"rows": np.int32(rows), "columns": np.int32(columns), "weights": weights}
     # With degrees alike, each player's neighbours fit in a row of their own, padded with weights of zero.
     places = rows, np.arange(len(rows)) - (np.cumsum(degrees) - degrees)[rows]
-    table = {
-        name: np.zeros((shape[0], max(1, degrees.max())), kind)
-        for name, kind in (("columns", np.int32), ("weights", float))
-    }
+    size = shape[0], max(1, int(degrees.max()))
+    table: dict[str, np.ndarray] = {"columns": np.zeros(size, np.int32), "weights": np.zeros(size)}
     table["columns"][places], table["weights"][places] = columns, weights
     return shape[0], table
 

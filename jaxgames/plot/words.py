@@ -1,12 +1,10 @@
 """The words on a figure. A user's names stay plain text."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
 
 from jaxgames.results.ranking import DISTANCE
 from jaxgames.results.sweep import Sweep
 
-Item = TypeVar("Item")
 _POINTS = {"nash": "Nash", "stable_point": "the stable point"}
 
 
@@ -26,7 +24,7 @@ def spoken(name: object) -> str:
     return text(str(name).replace("_", " "))
 
 
-def named(results: Item | Mapping[str, Item]) -> dict[str, Item]:
+def named[Item](results: Item | Mapping[str, Item]) -> dict[str, Item]:
     if not isinstance(results, Mapping):
         return {"": results}
     if not results:

@@ -22,7 +22,7 @@ _TRIALS = 1024
 def check_captured(traced: Traced, name: str) -> None:
     for array in traced.captured:
         if is_float(array) and array.ndim and not is_traced(array):
-            checks.require(~np.isnan(array), f"an array that {name} reads", "free of NaN", array)
+            checks.require(~np.isnan(np.asarray(array)), f"an array that {name} reads", "free of NaN", array)
 
 
 def check_uses_key(sampler: Traced, trace_again: Callable[[], Traced]) -> None:

@@ -1,7 +1,7 @@
 """Hold some actions in a game with dynamics, to see whether it has a long run and how long that takes to come."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,6 @@ from jaxgames.tracing.dependence import marked_results
 from jaxgames.tracing.work import work
 from jaxgames.types import Array, JointAction, Key, Player, PyTree
 
-Result = TypeVar("Result")
 # Whether a world settles may depend on the action: s′ = (1 − x)s + 1 does for x in (0, 2), but not at a start of 0.
 _ACTIONS = 6
 # A state is given so many operations to settle in, within these bounds on the steps.
@@ -48,7 +47,7 @@ def _without_derivative(leaf: Array) -> Array:
     return jnp.asarray(jax.lax.stop_gradient(leaf)) if is_traced(leaf) else leaf
 
 
-def _remembered(function: Callable[..., Result]) -> Callable[..., Result]:
+def _remembered[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """`function(game, **options)`, compiled. For a concrete game the result is concrete, even inside a trace."""
 
     @memoized

@@ -1,16 +1,14 @@
 """From the values of a grid to their positions."""
 
-from typing import TypeAlias
-
 import numpy as np
 import xarray as xr
 
 from jaxgames.types import Numbers
 
 # One value of an axis: a number or a string.
-Label: TypeAlias = float | str
+type Label = float | str
 # One position drops the axis, a list keeps it, and a DataArray picks one for each of its own entries.
-Positions: TypeAlias = int | list[int] | xr.DataArray
+type Positions = int | list[int] | xr.DataArray
 
 
 def find(labels: np.ndarray, label: Label) -> int | None:

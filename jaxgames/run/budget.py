@@ -1,6 +1,6 @@
 """How long a run is, and at which points it is recorded."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from jaxgames.problem import checks
 from jaxgames.types import Numbers
 
 # Every so many steps, the steps themselves, or None for the default.
-Record: TypeAlias = Numbers
+type Record = Numbers
 DEFAULT_RECORDS = 200
 # Steps and observations are counted in int32.
 LONGEST = 2**31 - 2**20

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ DISTANCE, DEPLOYMENTS = "squared_distance", "deployments"
 Metric = Callable[[PreparedGame, "At"], PyTree]
 Metrics = Mapping[str, Metric]
 # A point, a function of the game that gives one, or None.
-Reference: TypeAlias = Any
+type Reference = Any
 
 
 class At(NamedTuple):

@@ -7,7 +7,7 @@ call its running sum, in the order of the calls. A run whose metrics make no suc
 import contextvars
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,6 @@ from jaxgames.types import JointAction, PyTree
 if TYPE_CHECKING:
     from jaxgames.run.metrics import At, Metric
 
-Result = TypeVar("Result")
 # A game without its dynamics, and its reference point.
 Scene = tuple[PreparedGame, JointAction | None]
 REGRET_SAMPLES = 1024
@@ -49,7 +48,7 @@ class Tally:
     played: Callable[[], Scene] | None = None
     after: list[Sum] = dataclasses.field(default_factory=list)
 
-    def during(self, function: Callable[[], Result]) -> Result:
+    def during[Result](self, function: Callable[[], Result]) -> Result:
         token = _tally.set(self)
         try:
             return function()

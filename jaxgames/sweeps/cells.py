@@ -165,7 +165,8 @@ class _Setting:
             return references.find_reference(reference, game, prepared, target, request.budget.amount)
 
         both = self.over_games(find, reference)
-        if self.written is None and (missing := np.isnan(both.leaves[0]).reshape(len(both.leaves[0]), -1).any(1).sum()):
+        first = np.asarray(both.leaves[0])
+        if self.written is None and (missing := np.isnan(first).reshape(len(first), -1).any(1).sum()):
             seeds = f"{missing} of its seeds' games" if both.by_seed[0] else "its game"
             warnings.warn(
                 f"the squared distances of a cell will read NaN: found no reference point for {seeds}", stacklevel=2
@@ -236,7 +237,7 @@ def _check_every_seed(game: Flat, algorithm: Flat, steps: int) -> None:
     if not any(game.by_seed + algorithm.by_seed):
         return
     axes = [[0 if varies else None for varies in part.by_seed] for part in (game, algorithm)]
-    for seed in np.flatnonzero(~np.asarray(jax.vmap(valid, axes)(game.leaves, algorithm.leaves)))[:1]:
+    for seed in np.flatnonzero(~np.asarray(jax.vmap(valid, axes)(game.leaves, algorithm.leaves)))[:1].tolist():
         valid(jax.tree.leaves(game.at(seed)), jax.tree.leaves(algorithm.at(seed)))
 
 

@@ -5,7 +5,7 @@ import json
 import os
 import threading
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -18,7 +18,6 @@ from jaxgames.tracing.caches import cached
 from jaxgames.types import PyTree
 
 _MESSAGE_BYTES = 2**24
-Result = TypeVar("Result")
 # Reading the files for every sweep would slow a small one.
 _quota = cached(cgroups.cores)
 
@@ -78,7 +77,7 @@ def exchange(message: PyTree) -> list[PyTree]:
     return [json.loads(row.tobytes()) for row in _from_every_process(np.pad(text, (0, padding), constant_values=32))]
 
 
-def together(function: Callable[[], Result]) -> Result:
+def together[Result](function: Callable[[], Result]) -> Result:
     """`function()`. If it raises in any process it does in all, so that none goes on and waits for the others."""
     if jax.process_count() == 1:
         return function()

@@ -6,7 +6,7 @@ import itertools
 import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from jaxgames.problem import checks
 RESERVED = ("step", "observations", "seed", "key", "game")
 MOST_CELLS = 10**6
 # A game or an algorithm, or a function that returns one.
-Maker: TypeAlias = Any
+type Maker = Any
 # An index on each of some axes.
 Position = tuple[int, ...]
 

@@ -5,7 +5,7 @@ import importlib
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -16,9 +16,6 @@ from jaxgames.sweeps.groups import Column, Group
 from jaxgames.sweeps.tiling import Tile
 from jaxgames.types import Array
 
-Arguments = ParamSpec("Arguments")
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 ASSEMBLY = "jaxgames.sweeps.assembly"
 
 
@@ -42,7 +39,7 @@ def tile_inputs(columns: Sequence[Column], shape: TileShape, tile: Tile) -> list
     return [column.at(cells, whole if len(tile.seeds) == shape.seeds else seeds) for column in columns]
 
 
-def with_settings(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def with_settings[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """The function with this thread's settings of JAX, for another thread to call."""
     x64, device = jax.enable_x64.value, jax.default_device.value
 
@@ -53,7 +50,7 @@ def with_settings(function: Callable[Arguments, Result]) -> Callable[Arguments, 
     return call
 
 
-def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def side_by_side[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`map` on threads, since XLA compiles without holding Python's lock."""
     if len(items := list(items)) == 1:
         return [function(items[0])]

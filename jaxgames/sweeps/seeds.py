@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ _GAMES_AT_ONCE = 16
 # Keys are derived in batches of two sizes, so that a new number of seeds compiles nothing.
 _FEW_KEYS, _MANY_KEYS = 2**9, 2**15
 # The numbers that are folded into a sweep's key, none twice.
-Seeds: TypeAlias = Sequence[int]
+type Seeds = Sequence[int]
 
 
 def clean_seeds(seeds: Numbers) -> Seeds:

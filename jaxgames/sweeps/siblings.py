@@ -94,7 +94,8 @@ class Eldest:
     def differ_in_params_alone(self, sibling: Flat, near: Flat) -> bool:
         """And there only by numbers that are not NaN, so that one passes all checks that the other does."""
         pairs = enumerate(zip(sibling.leaves, near.leaves, strict=True))
-        return all(new is old or (k in self._in_params and not np.isnan(new).any()) for k, (new, old) in pairs)
+        changed = {k: np.asarray(new) for k, (new, old) in pairs if new is not old}
+        return self._in_params.issuperset(changed) and not any(np.isnan(new).any() for new in changed.values())
 
 
 def latest(game: Game, *options: bool) -> list[Eldest]:

@@ -4,17 +4,14 @@ import collections
 import functools
 import threading
 from collections.abc import Callable, Hashable
-from typing import Generic, ParamSpec, TypeVar
 
 MOST_ENTRIES = 256
 MOST_BYTES = 2**28
 
-Arguments = ParamSpec("Arguments")
-Value = TypeVar("Value")
 _caches: list["Cache"] = []
 
 
-class Cache(Generic[Value]):
+class Cache[Value]:
     """Forgets what was used least recently, once it has too many entries or they hold too many bytes."""
 
     def __init__(self, most_entries: int = MOST_ENTRIES) -> None:
@@ -48,7 +45,7 @@ class Cache(Generic[Value]):
             self._bytes = 0
 
 
-def cached(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+def cached[**Arguments, Value](function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
     """Remember the results of a function of hashable arguments."""
     cache = Cache[Value]()
 

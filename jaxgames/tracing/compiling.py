@@ -5,7 +5,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import cast
 
 import jax
 
@@ -16,7 +16,6 @@ from jaxgames.tracing.primitives import Trait
 from jaxgames.tracing.traced import Traced
 from jaxgames.types import PyTree, Shapes, Structure
 
-Function = TypeVar("Function", bound=Callable[..., object])
 Compile = Callable[[jax.stages.Lowered], jax.stages.Compiled]
 # The names of the library's own jitted functions start with this. Checks of the user's code do not enter them.
 OWN_CALL = "jaxgames."
@@ -58,7 +57,9 @@ def _light_level() -> int | None:
     return 1 if is_on_cpu() and _LEVEL not in os.environ.get("XLA_FLAGS", "") else None
 
 
-def compiled(function: Function, compile_lowered: Compile | None = None, *, lightly: bool = False) -> Function:
+def compiled[Function: Callable[..., object]](
+    function: Function, compile_lowered: Compile | None = None, *, lightly: bool = False
+) -> Function:
     """`jax.jit` for library code: positional arguments are pytrees, and keywords are static.
 
     With `compile_lowered`, which can choose XLA's options after seeing the program, the arguments must be concrete.
@@ -86,7 +87,7 @@ def calls_python(tree: PyTree) -> bool:
     return any(isinstance(part, Traced) and part.graph.contains(Trait.CALLBACK) for part in parts)
 
 
-def memoized(function: Function) -> Function:
+def memoized[Function: Callable[..., object]](function: Function) -> Function:
     """For `function(concrete pytree, *hashable options)`, whose result is small and is never changed."""
     results = Cache[object]()
 

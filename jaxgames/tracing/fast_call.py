@@ -66,7 +66,7 @@ class Packing:
 
     def pack(self, tree: PyTree) -> list[Array]:
         leaves = jax.tree.leaves(tree)
-        join = jnp.concatenate if is_traced(*leaves) else np.concatenate
+        join: Callable[..., Array] = jnp.concatenate if is_traced(*leaves) else np.concatenate
         packs = [join([leaves[k].ravel() for k in pack], dtype=dtype) for dtype, pack in self._packs.items()]
         return [*packs, *(leaves[k] for k in self._others)]
 

@@ -2,17 +2,14 @@
 
 import abc
 from collections.abc import Sequence
-from typing import Generic, TypeVar
 
 from jaxgames.tracing.graph import Graph, Op, Slot, is_call
 
-Fact = TypeVar("Fact")
-Part = TypeVar("Part")
 # A short loop is followed to its end. In a longer one, facts that still change after a few turns are given up.
 _SHORT_LOOP, _FEW_TURNS = 64, 4
 
 
-def loop_operands(op: Op, operands: Sequence[Part]) -> tuple[list[Part], list[Part], list[Part]]:
+def loop_operands[Part](op: Op, operands: Sequence[Part]) -> tuple[list[Part], list[Part], list[Part]]:
     """The operands of a loop in three groups.
 
     For `scan` they are the body's constants, the carry, and what is scanned over. For `while` they are the test's
@@ -27,7 +24,7 @@ def loop_operands(op: Op, operands: Sequence[Part]) -> tuple[list[Part], list[Pa
     return list(operands[:first]), list(operands[first : first + second]), list(operands[first + second :])
 
 
-class Analysis(abc.ABC, Generic[Fact]):
+class Analysis[Fact](abc.ABC):
     """A subclass says what one operation does to its facts. Each fact holds for all elements of an array."""
 
     # What holds for any value.

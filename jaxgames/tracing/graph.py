@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive
 
@@ -11,7 +11,7 @@ from jaxgames.tracing import fingerprint
 from jaxgames.tracing.primitives import TRAITS, Trait
 
 # What a graph is evaluated on: arrays, or whatever a pass puts in their place.
-Value: TypeAlias = Any
+type Value = Any
 
 
 class Slot:

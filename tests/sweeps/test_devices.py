@@ -30,7 +30,7 @@ def test_an_option_that_xla_has_dropped_falls_back_to_the_plain_back_end(monkeyp
         expected = sweep(reference="auto")
         jg.clear_caches()
         monkeypatch.setitem(lanes.CPU_OPTIONS, "xla_cpu_no_such_option", True)
-        monkeypatch.setitem(kernel.QUICK_OPTIONS, "xla_cpu_no_such_option", True)
+        monkeypatch.setitem(kernel._QUICK_OPTIONS, "xla_cpu_no_such_option", True)
         result = sweep(reference="auto")
         assert (expected.info["backend"], result.info["backend"]) == ("lanes", "plain")
         assert_same(result, expected)

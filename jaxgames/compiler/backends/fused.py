@@ -24,7 +24,7 @@ from jaxgames.tracing.graph import Graph, Op, Slot, Value
 
 THREADS = 128
 # Other cards and versions may abort the process while compiling, so they are refused before that.
-CARDS, OLDEST_JAX, NEWEST_JAX = ("9.0",), (0, 10), (0, 12)
+CARDS, OLDEST_JAX, NEWEST_JAX = ("9.0",), (0, 11), (0, 12)
 # A thread has 255 registers. Some must be left for what the step computes on the way.
 _SPARE_REGISTERS = 170
 

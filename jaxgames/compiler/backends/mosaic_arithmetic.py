@@ -86,12 +86,6 @@ def _expm1(x: jax.Array, **_: object) -> jax.Array:
     return lax.select(lax.lt(lax.abs(x), _ONE), near_zero, lax.sub(lax.exp(x), _ONE))
 
 
-def _sqrt(x: jax.Array, **_: object) -> jax.Array:
-    if jax.__version_info__ >= (0, 11):
-        return lax.sqrt(x)
-    return lax.select(lax.bitwise_or(lax.eq(x, _ZERO), lax.eq(x, _INF)), x, lax.div(_ONE, lax.rsqrt(x)))
-
-
 def _convert(x: jax.Array, new_dtype: np.dtype, **_: object) -> jax.Array:
     if new_dtype == np.bool_:
         return _ne(x, _like(x, 0))
@@ -103,7 +97,7 @@ def _convert(x: jax.Array, new_dtype: np.dtype, **_: object) -> jax.Array:
 ARITHMETIC: Arithmetic = {
     **dict.fromkeys(
         """abs add add_any and copy cos div eq erf exp ge gt le log lt max min mul neg not or rem rsqrt select_n
-        shift_left shift_right_logical sin stop_gradient sub tanh xor""".split()
+        shift_left shift_right_logical sin sqrt stop_gradient sub tanh xor""".split()
     ),
     "ceil": lambda x: lax.neg(_floor(lax.neg(x))),
     "clamp": lambda low, x, high: lax.min(lax.max(x, low), high),
@@ -123,7 +117,6 @@ ARITHMETIC: Arithmetic = {
     "round": _round,
     "sign": _sign,
     "sinh": lambda x: lax.mul(lax.sub(_expm1(x), _expm1(lax.neg(x))), np.float32(0.5)),
-    "sqrt": _sqrt,
     "square": lambda x: lax.mul(x, x),
     "tan": lambda x, **_: lax.div(lax.sin(x), lax.cos(x)),
 }

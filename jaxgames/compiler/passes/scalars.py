@@ -22,7 +22,7 @@ from jaxgames.tracing.ranges import index_limits, index_operands
 
 # For each elementwise primitive that can be used: None to keep it, or a function of scalars to put in its place.
 Arithmetic = Mapping[str, Callable[..., Value] | None]
-DTYPES = tuple(map(np.dtype, (np.float32, np.int32, np.uint32, bool)))
+DTYPES: tuple[np.dtype, ...] = tuple(map(np.dtype, (np.float32, np.int32, np.uint32, bool)))
 _COMPOUND = (
     "argmax",
     "argmin",
