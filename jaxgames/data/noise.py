@@ -142,7 +142,8 @@ class Noise:
         """
         terms = {candidate: self._terms(candidate, refit) for candidate in np.unique(self.filters)}
         for candidates in self.filters:
-            by_round = np.stack([terms[c].weights * terms[c].shocks[:, [i]] for i, c in enumerate(candidates)], 1)
+            columns = [terms[c].weights * terms[c].shocks[:, [i]] for i, c in enumerate(candidates)]
+            by_round = np.stack(columns, 1)
             # One factor for all outputs keeps the correlation between them.
             flat = by_round.reshape(self.rounds, -1)
             factor = np.asarray(np.linalg.qr(flat, mode="r")) if self.rounds > flat.shape[1] else flat

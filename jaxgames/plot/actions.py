@@ -126,8 +126,10 @@ def trajectories(
     center = np.asarray(vector(game.as_action(found.x, "x") if found.converged else game.x0))
     seen = np.concatenate([center[None], *paths.values()])[:, pair]
     # A diverging path would leave no room for the rest.
-    reach = 4 * max(np.abs(path[0, pair] - center[pair]).max() for path in paths.values()) or np.inf
-    seen = seen[(np.abs(seen - center[pair]) <= reach).all(1)]
+    starts: np.ndarray = np.stack([path[0, pair] for path in paths.values()])
+    first, every = (abs(points - center[pair]) for points in (starts, seen))
+    is_near = every <= (4 * first.max() or np.inf)
+    seen = seen[is_near.all(1)]
     margin = 0.1 * np.where(np.ptp(seen, 0) > 0, np.ptp(seen, 0), 1)
     low, high = seen.min(0) - margin, seen.max(0) + margin
     canvas = Canvas(ax, options, Line2D, (5.2, 4.6))

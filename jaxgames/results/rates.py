@@ -73,7 +73,8 @@ def _inferred_variance(log_times: np.ndarray, weights: np.ndarray, logs: np.ndar
     smoothing, variances = line @ np.linalg.pinv(line), np.zeros(len(logs))
     for k in np.flatnonzero(np.isfinite(logs + errors).all(1) & (errors > 0).any(1)):
         # The standard errors are noisy themselves, so they are replaced by a power of t of the same mean square.
-        scale = np.exp(smoothing @ np.log(np.maximum(errors[k], errors[k].max() * 1e-3)))
+        floored: np.ndarray = errors[k].clip(errors[k].max() * 1e-3)
+        scale = np.exp(smoothing @ np.log(floored))
         scale *= np.sqrt(np.mean((errors[k] / scale) ** 2))
         columns = np.c_[line, logs[k] - smoothing @ logs[k]] / scale[:, None]
         # R's diagonal holds all that the restricted likelihood needs: the design's determinant and the residuals' norm.

@@ -41,7 +41,8 @@ def _has_levelled_off(curves: np.ndarray, points: np.ndarray) -> np.ndarray:
     """For each cell, whether the second half of its curve is flat beside the whole."""
     half = min(np.searchsorted(points, points[-1] / 2), len(points) - 1)
     with np.errstate(invalid="ignore"):
-        return np.abs(curves[:, -1] - curves[:, half]) <= 0.25 * np.ptp(curves, axis=1)
+        change, whole = curves[:, -1] - curves[:, half], np.ptp(curves, axis=1)
+        return abs(change) <= 0.25 * whole
 
 
 def _suspect(number: int, cell: Cell, x: JointAction, curve: np.ndarray) -> _Suspect | None:

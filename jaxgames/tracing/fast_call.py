@@ -66,8 +66,8 @@ class Packing:
 
     def pack(self, tree: PyTree) -> list[Array]:
         leaves = jax.tree.leaves(tree)
-        join: Callable[..., Array] = jnp.concatenate if is_traced(*leaves) else np.concatenate
-        packs = [join([leaves[k].ravel() for k in pack], dtype=dtype) for dtype, pack in self._packs.items()]
+        xp = jnp if is_traced(*leaves) else np
+        packs = [xp.concatenate([leaves[k].ravel() for k in pack], dtype=dtype) for dtype, pack in self._packs.items()]
         return [*packs, *(leaves[k] for k in self._others)]
 
     def unpack(self, arrays: Sequence[Array]) -> PyTree:
