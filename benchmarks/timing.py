@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from scipy import stats
 
 
 class Timing(NamedTuple):
@@ -34,9 +35,12 @@ def side_by_side(*functions, repeats=5, warm=False):
     ]
 
 
-def curves_agree(mean_a, error_a, mean_b, error_b):
+def curves_agree(mean_a, error_a, mean_b, error_b, seeds=1000):
     """Whether two sets of seed-averaged curves differ by no more than their sampling error nearly everywhere."""
-    return np.mean(np.abs(mean_a - mean_b) <= 5 * np.hypot(error_a, error_b) + 1e-3 * np.abs(mean_b) + 1e-9) > 0.95
+    # With few seeds the standard errors are unsure themselves.
+    width = max(5, stats.t.isf(1e-4, max(1, seeds - 1)))
+    allowed = width * np.hypot(error_a, error_b) + 1e-3 * np.abs(mean_b) + 1e-9
+    return np.mean(np.abs(mean_a - mean_b) <= allowed) > 0.95
 
 
 def machine():

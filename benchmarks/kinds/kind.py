@@ -94,5 +94,5 @@ def ratios(kind, repeats):
     mine, *others = side_by_side(
         ours, theirs(None), theirs({"xla_cpu_experimental_ynn_fusion_type": ""}), repeats=repeats
     )
-    assert curves_agree(*mine.result, *others[0].result)
+    assert curves_agree(*mine.result, *others[0].result, seeds)
     return min(each.warm for each in others) / mine.warm, min(each.first for each in others) / mine.first

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import make_single_device_sharding
 
-from jaxgames.compiler.backends.interface import Backend, Refusal, Span
+from jaxgames.compiler.backends.interface import Backend, Refusal, Span, Summarise
 from jaxgames.compiler.lanes.evaluation import with_lanes
 from jaxgames.compiler.program import Program
 from jaxgames.tracing.arrays import settings
@@ -28,11 +29,15 @@ _QUICK_OPTIONS: dict[str, object] = {"xla_backend_optimization_level": 0}
 
 
 class TileShape(NamedTuple):
-    """A tile is the runs that one call advances: `cells` × `seeds` of them, with room for so many `records`."""
+    """A tile is the runs that one call advances: `cells` × `seeds` of them, with room for so many `records`.
+
+    They go side by side in lanes, or else `in_turn`, which only saves each a call of its own.
+    """
 
     cells: int
     seeds: int
     records: int
+    in_turn: bool = False
 
     @property
     def runs(self) -> int:
@@ -99,6 +104,10 @@ def _pieces(rows: jax.Array) -> list[jax.Array]:
     return jnp.split(rows, [first << k for k in range(len(rows).bit_length()) if first << k < len(rows)])
 
 
+# The state, the summary of the records, and the answer.
+_Results = tuple[list[Value], list[Value], list[Value]]
+
+
 class _Tile:
     """The traced functions of a kernel."""
 
@@ -124,6 +133,11 @@ class _Tile:
     def start(self, inputs: list[Array]) -> list[Value]:
         return self.backend.start(self.program, self._fixed(inputs))
 
+    def _advanced(self, inputs: list[Array], state: list[Value], span: Span, summarise: Summarise) -> _Results:
+        fixed = self._fixed(inputs)
+        state, records = self.backend.advance(self.program, fixed, state, span, summarise)
+        return state, records, self.backend.answer(self.program, fixed, state)
+
     def advance(self, inputs: list[Array], state: list[Value], schedule: jax.Array) -> Advanced:
         def summarise(trace: list[Value]) -> list[Value]:
             trace = list(map(self._for_all_runs, trace))
@@ -131,12 +145,37 @@ class _Tile:
             runs = map(self._reordered, trace if self.keep_runs else [])
             return [*(mean for mean, _ in moments), *(deviation for _, deviation in moments), *runs]
 
-        fixed, span = self._fixed(inputs), Span(schedule[1], schedule[2], schedule[3:])
-        state, records = self.backend.advance(self.program, fixed, state, span, summarise)
-        answer = map(self._for_all_runs, self.backend.answer(self.program, fixed, state))
-        return Advanced(
-            state, list(map(_pieces, records)), [jnp.moveaxis(self._reordered(x), (-2, -1), (0, 1)) for x in answer]
-        )
+        state, records, answer = self._advanced(inputs, state, Span(schedule[1], schedule[2], schedule[3:]), summarise)
+        answer = [jnp.moveaxis(self._reordered(self._for_all_runs(x)), (-2, -1), (0, 1)) for x in answer]
+        return Advanced(state, list(map(_pieces, records)), answer)
+
+
+class _TileInTurn(_Tile):
+    """One run after another, each without lanes. Every part of the state has the runs on its first axis."""
+
+    def _of_run(self, fixed: list[Value], run: jax.Array) -> list[Value]:
+        rows, columns = jnp.divmod(run, self.lanes[1])
+        return [x[..., rows if x.shape[-2] > 1 else 0, columns if x.shape[-1] > 1 else 0] for x in fixed]
+
+    def _runs(self) -> jax.Array:
+        return jnp.arange(math.prod(self.lanes), dtype=jnp.int32)
+
+    def start(self, inputs: list[Array]) -> list[Value]:
+        fixed = self._fixed(inputs)
+        return lax.map(lambda run: self.backend.start(self.program, self._of_run(fixed, run)), self._runs())
+
+    def _advanced(self, inputs: list[Array], state: list[Value], span: Span, summarise: Summarise) -> _Results:
+        fixed = self._fixed(inputs)
+
+        def take_turn(states: list[Value], run: jax.Array) -> tuple[list[Value], list[list[Value]]]:
+            own = self._of_run(fixed, run)
+            moved, trace = self.backend.advance(self.program, own, [x[run] for x in states], span, list)
+            states = [lax.dynamic_update_index_in_dim(x, new, run, 0) for x, new in zip(states, moved, strict=True)]
+            return states, [trace, self.backend.answer(self.program, own, moved)]
+
+        state, by_run = lax.scan(take_turn, state, self._runs())
+        trace, answer = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1).reshape(*x.shape[1:], *self.lanes), by_run)
+        return state, summarise(trace), answer
 
 
 def _compiled(lowered: jax.stages.Lowered, options: dict[str, object]) -> jax.stages.Compiled:
@@ -177,7 +216,7 @@ def compile_kernel(
 
     def compile_now() -> Kernel | str:
         packing, sharding = Packing(list(inputs), _LARGEST_PACKED), make_single_device_sharding(device)
-        tile = _Tile(program, backend, shape, keep_runs, packing)
+        tile = (_TileInTurn if shape.in_turn else _Tile)(program, backend, shape, keep_runs, packing)
         jit: Callable[..., jax.stages.Wrapped] = functools.partial(
             jax.jit, in_shardings=sharding, out_shardings=sharding
         )
@@ -185,7 +224,7 @@ def compile_kernel(
             backend.check(device)
             start = jit(tile.start).lower(packing.shapes)
             state = [jax.ShapeDtypeStruct(part.shape, part.dtype) for part in start.out_info]
-            options = backend.options(shape.runs)
+            options = backend.options(1 if shape.in_turn else shape.runs)
             # XLA compiles the start while Python traces the rest.
             helper = concurrent.futures.ThreadPoolExecutor(1)
             starting = helper.submit(_compiled, start, options)

@@ -16,6 +16,7 @@ RECORD_BYTES = 10**7
 MOST_RECORDS = 1024
 # Below this many steps the cost of a call outweighs that of the cache.
 SHORT_RUN = 100
+_LEAST_CALL_WORK, _MOST_TURNS = 2**29, 8
 
 
 class Tile(NamedTuple):
@@ -66,6 +67,7 @@ def choose_shape(group: Group, backend: Backend, seeds: int, workers: int) -> Ti
     lanes = max(1, room // (run.peak + inputs.per_run))
     # As the adaptive methods do, for their estimates.
     keeps_matrices = on_cpu and any(slot.bytes > 8 * run.drawn > 0 for slot in program.advance.outputs)
+    is_large = False
     if on_cpu:
         # A step with much arithmetic for its bytes is mostly matrix products, which gain from more columns.
         least = (16 if program.costs[0] > 16 * run.working else 8) * VECTOR
@@ -74,10 +76,15 @@ def choose_shape(group: Group, backend: Backend, seeds: int, workers: int) -> Ti
         cached = min(max(2 ** round(math.log2(CACHE_BYTES / run.working)), least), MOST_CPU_LANES)
         # A run that fills the cache alone is faster alone, unless it has many draws to share.
         is_large = run.state > max(CACHE_BYTES // 2, 8 * run.drawn) or program.multiplies_own_matrices
-        lanes = 1 if is_large else min(lanes, cached * (8 if group.steps < SHORT_RUN else 1))
+        if is_large:
+            # Enough runs to outweigh the cost of a call, and few enough that all workers finish together.
+            few = min(_LEAST_CALL_WORK // (program.costs[0] * group.steps), cells * seeds // (4 * workers))
+            lanes = max(1, min(lanes, few, _MOST_TURNS))
+        else:
+            lanes = min(lanes, cached * (8 if group.steps < SHORT_RUN else 1))
     lanes = min(lanes, -(-cells * seeds // workers))
     # The user can tell when a callback runs for padding.
-    split, vector = _divisor if program.calls_python else _even, VECTOR if on_cpu else 1
+    split, vector = _divisor if program.calls_python or is_large else _even, VECTOR if on_cpu else 1
     # Cells come first: they share their draws.
     width = split(cells, min(lanes, room // 2 // max(1, inputs.per_cell)), vector)
     if keeps_matrices and split is _even:
@@ -89,9 +96,10 @@ def choose_shape(group: Group, backend: Backend, seeds: int, workers: int) -> Ti
         # Rows that lie a multiple of 2 KiB apart compete for the same few lines of the first cache.
         depth += VECTOR if width < VECTOR else depth >= 16
     most_records = max(2, (RECORD_BYTES if on_cpu else room // 2) // (record * width * depth))
-    if backend.any_length:
-        return TileShape(width, depth, min(most_records, MOST_RECORDS))
-    return TileShape(width, depth, max(2, -(-records // -(-records // most_records))))
+    fitted = (
+        min(most_records, MOST_RECORDS) if backend.any_length else max(2, -(-records // -(-records // most_records)))
+    )
+    return TileShape(width, depth, fitted, in_turn=is_large and width * depth > 1)
 
 
 def tiles(cells: int, seeds: int, shape: TileShape) -> Iterator[Tile]:

@@ -8,7 +8,11 @@ from jaxgames.sweeps import jobs, tiling
 from tests.examples import KEY, biased_coin, duopoly, market, market_point
 
 
-@pytest.mark.parametrize("shape", [None, tiling.TileShape(4, 8, 7)], ids=["chosen", "ragged tiles and short calls"])
+@pytest.mark.parametrize(
+    "shape",
+    [None, tiling.TileShape(4, 8, 7), tiling.TileShape(2, 3, 7, in_turn=True)],
+    ids=["chosen", "ragged tiles and short calls", "runs in turn"],
+)
 def test_every_cell_and_moment_equals_that_of_solve(shape, monkeypatch):
     if shape:
         monkeypatch.setattr(tiling, "choose_shape", lambda *arguments: shape)
