@@ -33,8 +33,9 @@ _READERS = frozenset(
 _HARMLESS_ATTRIBUTES = frozenset(["__call__", "__class__", "__init__", "__name__", "__post_init__", "__setattr__"])
 # What Python and `dataclasses` put in a class. None of it changes what a method computes.
 _BOOKKEEPING = frozenset(
-    """__annotate_func__ __annotations__ __dataclass_fields__ __dataclass_params__ __delattr__ __dict__ __eq__ __hash__
-    __orig_bases__ __parameters__ __replace__ __repr__ __setattr__ __slotnames__ __weakref__ _abc_impl""".split()
+    """__annotate_func__ __annotations__ __annotations_cache__ __classdictcell__ __dataclass_fields__
+    __dataclass_params__ __delattr__ __dict__ __eq__ __hash__ __orig_bases__ __parameters__ __replace__ __repr__
+    __setattr__ __slotnames__ __type_params__ __weakref__ _abc_impl""".split()
 )
 # Beyond these, looking costs more than tracing.
 _MOST_OBJECTS, _MOST_TEXT_BYTES, _MOST_ARRAY_BYTES = 1000, 2**18, 2**26

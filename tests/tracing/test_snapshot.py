@@ -1,11 +1,14 @@
+import abc
 import dataclasses
 import functools
 import gc
 import sys
 import time
 import types
+import typing
 import weakref
 
+import equinox
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -66,6 +69,38 @@ def test_a_snapshot_stays_equal_until_something_that_the_function_reads_changes(
     assert after not in (None, before)
     with jax.enable_x64(True):
         assert snapshot(reads_many_things).key != after
+
+
+class Record(typing.NamedTuple):
+    weight: float
+
+
+class Holder[Item](abc.ABC):
+    weight: Item
+
+    def __init__(self, weight: Item):
+        self.weight = weight
+
+
+class Layer(equinox.Module):
+    weight: float
+
+
+class OwnSet(jg.sets.Set):
+    weight: float
+
+
+@pytest.mark.parametrize("kind", [Record, Holder, Layer, OwnSet, Model])
+def test_a_class_with_annotations_does_not_cause_a_trace_in_every_call(kind):
+    def reading(settings):
+        def function(y: np.ndarray) -> jax.Array:
+            return settings.weight * y
+
+        return snapshot(function).key
+
+    before = reading(kind(1.0))
+    assert "weight" in kind.__annotations__
+    assert before is not None and reading(kind(1.0)) == before != reading(kind(2.0))
 
 
 def test_equal_things_that_are_built_again_have_one_snapshot():
