@@ -112,6 +112,12 @@ class Program:
         return 3 * sum(size for size in sizes if size >= least) > work(step)
 
     @functools.cached_property
+    def adds_to_matrices(self) -> bool:
+        """Whether each step adds to the whole of a part of the state that dwarfs its draws, such as an estimate."""
+        large = {slot.bytes for slot in self.advance.outputs if slot.bytes > 8 * self.footprint.drawn > 0}
+        return any(op.name in ("add", "sub") and op.outputs[0].bytes in large for op in self.advance.inlined().ops)
+
+    @functools.cached_property
     def footprint(self) -> Footprint:
         state = sum(slot.bytes for slot in self.advance.outputs)
         drawn = sum(op.outputs[0].bytes for op in self.advance.walk() if op.name in ("random_bits", HASH))

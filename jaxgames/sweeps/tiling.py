@@ -65,13 +65,12 @@ def choose_shape(group: Group, backend: Backend, seeds: int, workers: int) -> Ti
     room = MOST_CPU_BYTES if backend.memory is None else max(0, backend.memory - inputs.shared) // 4
     # An accelerator is bound by kernel launches, so one call takes as many runs as fit.
     lanes = max(1, room // (run.peak + inputs.per_run))
-    # As the adaptive methods do, for their estimates.
-    keeps_matrices = on_cpu and any(slot.bytes > 8 * run.drawn > 0 for slot in program.advance.outputs)
+    has_matrices = on_cpu and program.adds_to_matrices
     is_large = False
     if on_cpu:
         # A step with much arithmetic for its bytes is mostly matrix products, which gain from more columns.
         least = (16 if program.costs[0] > 16 * run.working else 8) * VECTOR
-        if keeps_matrices and least * run.state >= 2 * CACHE_BYTES:
+        if has_matrices and least * run.state >= 2 * CACHE_BYTES:
             least = 4 * VECTOR
         cached = min(max(2 ** round(math.log2(CACHE_BYTES / run.working)), least), MOST_CPU_LANES)
         # A run that fills the cache alone is faster alone, unless it has many draws to share.
@@ -87,10 +86,10 @@ def choose_shape(group: Group, backend: Backend, seeds: int, workers: int) -> Ti
     split, vector = _divisor if program.calls_python or is_large else _even, VECTOR if on_cpu else 1
     # Cells come first: they share their draws.
     width = split(cells, min(lanes, room // 2 // max(1, inputs.per_cell)), vector)
-    if keeps_matrices and split is _even:
+    if has_matrices and split is _even:
         width = _for_matrices(width)
     depth = split(seeds, min(lanes // width, room // 2 // max(1, inputs.per_seed)), vector)
-    if keeps_matrices and split is _even and width < VECTOR:
+    if has_matrices and split is _even and width < VECTOR:
         depth = _for_matrices(depth)
     if on_cpu and split is _even and width * depth % 512 == 0:
         # Rows that lie a multiple of 2 KiB apart compete for the same few lines of the first cache.
