@@ -50,6 +50,7 @@ def cases(*names, fast=()):
 
 
 @pytest.mark.parametrize("make", cases(*ALGORITHMS, *FURTHER))
+@pytest.mark.slow
 def test_sweeps_solves_continuations_and_transformations_agree(make, compilations, precision):
     def solve(key, step_size=0.02, penalty=1.0, steps=300, **options):
         return jg.solve(market(penalty), make(step_size), key, steps=steps, record=[steps], **options)
@@ -147,6 +148,7 @@ def unlike_game():
 
 
 @pytest.mark.parametrize("make", cases(*ALGORITHMS, "hold", "lazy", "delayed", "asynchronous"))
+@pytest.mark.slow
 def test_unlike_players_with_pytree_actions_reach_their_target_in_float64(make, x64):
     algorithm = make(jg.schedules.inverse_time(2.0, 50.0))
     x = jg.solve(unlike_game(), algorithm, KEY, observations=40_000).x
@@ -169,6 +171,7 @@ def test_alike_players_with_pytree_actions():
     np.testing.assert_allclose(result.x["b"], 2, atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_different_algorithm_for_each_player():
     result = jg.sweep(market(), (jg.repeated_gradient(), jg.adaptive_gradient()), KEY, seeds=16, steps=5000)
     np.testing.assert_allclose(result.x.mean(0), market_point((False, True)), atol=0.01)
@@ -178,6 +181,7 @@ def test_a_different_algorithm_for_each_player():
     np.testing.assert_allclose(jg.solve(market(), pair, KEY, steps=5000).x, market_point(), atol=0.03)
 
 
+@pytest.mark.slow
 def test_learning_under_a_shared_constraint_whose_multiplier_has_no_data():
     game = jg.with_shared_constraints(market(), lambda params, x: x.sum() - 2)
     result = jg.sweep(game, jg.certainty_equivalent(), KEY, seeds=4, steps=5000, metrics={"x": lambda game, at: at.x})

@@ -99,6 +99,7 @@ def test_each_pass(name, alone):
 
 
 @pytest.mark.parametrize("backend", [Lanes, Unrolled, Fused])
+@pytest.mark.slow
 def test_at_the_level_of_optimisation_that_users_get(backend):
     @dataclasses.dataclass(frozen=True)
     class Optimised(backend):
@@ -130,6 +131,7 @@ METRICS = {
     ],
     ids=["one run", "cells alone", "metrics", "a costly metric", "no records"],
 )
+@pytest.mark.slow
 def test_any_numbers_of_cells_and_seeds_and_any_records(cells, seeds, options):
     options = {"grid": {"step_size": np.linspace(0.01, 0.1, cells)}, "seeds": seeds} | options
     oracle = sweep(market(), jg.stochastic_gradient, "plain", **options)
@@ -138,6 +140,7 @@ def test_any_numbers_of_cells_and_seeds_and_any_records(cells, seeds, options):
 
 
 @pytest.mark.parametrize("backend", ["plain", "unrolled", "fused"])
+@pytest.mark.slow
 def test_ragged_tiles_and_short_calls_with_a_game_for_each_seed(backend, monkeypatch):
     def game(key, weight=0.2):
         return biased_coin(mu=weight * jax.random.uniform(key))
@@ -163,6 +166,7 @@ def test_a_diverged_run_reads_the_same(backend):
 
 
 @pytest.mark.parametrize("backend", ["auto", "unrolled"])
+@pytest.mark.slow
 def test_one_run_and_its_derivative(backend):
     def error(step_size, backend, metrics=None):
         options = {"steps": 37, "record": 9, "reference": np.zeros((2, 2)), "metrics": metrics, "backend": backend}

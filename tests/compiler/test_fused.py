@@ -82,6 +82,7 @@ def evaluated(function, backend):
 
 @pytest.mark.any_device
 @pytest.mark.parametrize("function", [floats, integers])
+@pytest.mark.slow
 def test_arithmetic_and_indexing_on_awkward_values(function):
     found, expected = (evaluated(function, backend).values for backend in ("fused", "plain"))
     wrong = ~np.isclose(found, expected, rtol=3e-5, atol=1e-30, equal_nan=True)

@@ -31,6 +31,7 @@ def test_the_count_sees_the_waits_of_the_back_end_for_cpus():
 
 
 @pytest.mark.parametrize("method", boston.NAMES)
+@pytest.mark.slow
 def test_fused_is_one_kernel_a_block(method):
     for record in (1, None):
         cost, steps, compiled = boston.count(method, "fused", record)

@@ -16,6 +16,7 @@ def close(request):
         )
 
 
+@pytest.mark.slow
 def test_boston(close):
     game = jg.games.rideshare()
     found, optimum, stable = jg.nash(game), jg.social_optimum(game), jg.stable_point(game)
@@ -49,6 +50,7 @@ def test_boston_from_the_real_days(data, x64):
     np.testing.assert_allclose(jg.certify(game).variance, 64818.3, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_games_without_data(close):
     close(jg.nash(duopoly()).x, [16 / 3, 16 / 3])
     close(jg.nash(cournot()).x, [36.93251, 41.81814, 43.70658, 42.65924, 39.17895])
@@ -67,6 +69,7 @@ def test_river_basin(close):
     np.testing.assert_allclose(jg.exploitability(game, found.x), 0, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_one_player(close):
     drifting = jg.Reparameterized(lambda p, i, x, key: 10 + 0.9 * x[0] + 0.1 * jax.random.normal(key))
     gaussian = jg.Game(lambda p, i, x, z: 0.5 * (z - x[0]) ** 2, drifting, x0=[0])

@@ -32,6 +32,7 @@ FAMILIES = known.FAMILIES | fresh.FAMILIES
         ("two wells", np.float32),
     ],
 )
+@pytest.mark.slow
 def test_random_games_in_any_units_are_solved(name, dtype):
     assert np.all(family.errors(FAMILIES[name], range(25), dtype, traced=True) < family.TOLERANCE[dtype])
 

@@ -98,6 +98,7 @@ def test_noise_that_is_fixed_stays_fixed():
 
 
 @pytest.mark.parametrize("first", [1, 3, 6])
+@pytest.mark.slow
 def test_a_run_goes_on_from_within_a_group_of_steps(first):
     game = game_of(of_splits, 2)
     whole, state = seen(game, first + 300, backend="plain")[0], seen(game, first)[1]

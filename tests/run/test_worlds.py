@@ -149,6 +149,7 @@ def test_a_jump_of_the_dynamics_at_a_fixed_action_is_refused_only_if_it_misleads
 
 
 @pytest.mark.parametrize("in_a_loop", [False, True])
+@pytest.mark.slow
 def test_dynamics_with_a_custom_vjp_count_as_any_others(in_a_loop):
     @jax.custom_vjp
     def mixed(s, x, count):
