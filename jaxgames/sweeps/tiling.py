@@ -16,7 +16,8 @@ RECORD_BYTES = 10**7
 MOST_RECORDS = 1024
 # Below this many steps the cost of a call outweighs that of the cache.
 SHORT_RUN = 100
-_LEAST_CALL_WORK, _MOST_TURNS = 2**29, 8
+# Large runs take turns in one call until it has this much work, which outweighs the call's own cost.
+_ENOUGH_WORK, _MOST_TURNS = 2**29, 8
 
 
 class Tile(NamedTuple):
@@ -66,21 +67,19 @@ def choose_shape(group: Group, backend: Backend, seeds: int, workers: int) -> Ti
     # An accelerator is bound by kernel launches, so one call takes as many runs as fit.
     lanes = max(1, room // (run.peak + inputs.per_run))
     has_matrices = on_cpu and program.adds_to_matrices
-    is_large = False
-    if on_cpu:
+    # A run that fills the cache alone is faster alone, unless it has many draws to share.
+    is_large = on_cpu and (run.state > max(CACHE_BYTES // 2, 8 * run.drawn) or program.multiplies_own_matrices)
+    if is_large:
+        # With several calls for each worker, they all finish together.
+        few = min(_ENOUGH_WORK // (program.costs[0] * group.steps), cells * seeds // (4 * workers))
+        lanes = max(1, min(lanes, few, _MOST_TURNS))
+    elif on_cpu:
         # A step with much arithmetic for its bytes is mostly matrix products, which gain from more columns.
         least = (16 if program.costs[0] > 16 * run.working else 8) * VECTOR
         if has_matrices and least * run.state >= 2 * CACHE_BYTES:
             least = 4 * VECTOR
         cached = min(max(2 ** round(math.log2(CACHE_BYTES / run.working)), least), MOST_CPU_LANES)
-        # A run that fills the cache alone is faster alone, unless it has many draws to share.
-        is_large = run.state > max(CACHE_BYTES // 2, 8 * run.drawn) or program.multiplies_own_matrices
-        if is_large:
-            # Enough runs to outweigh the cost of a call, and few enough that all workers finish together.
-            few = min(_LEAST_CALL_WORK // (program.costs[0] * group.steps), cells * seeds // (4 * workers))
-            lanes = max(1, min(lanes, few, _MOST_TURNS))
-        else:
-            lanes = min(lanes, cached * (8 if group.steps < SHORT_RUN else 1))
+        lanes = min(lanes, cached * (8 if group.steps < SHORT_RUN else 1))
     lanes = min(lanes, -(-cells * seeds // workers))
     # The user can tell when a callback runs for padding.
     split, vector = _divisor if program.calls_python or is_large else _even, VECTOR if on_cpu else 1

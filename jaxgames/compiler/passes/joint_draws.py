@@ -36,8 +36,10 @@ def _together(step: Graph, name: str, state: slice) -> Graph:
     def evaluate(*inputs: Value) -> list[Value]:
         done: dict[Slot, Value] = {}
         for alike in groups:
-            columns = zip(*(op.inputs for op in alike), strict=True)
-            results = jax.vmap(alike[0].bind)(*(_stacked(step.between(step.inputs, own)(inputs)) for own in columns))
+            read = [slot for op in alike for slot in op.inputs]
+            values = dict(zip(read, step.between(step.inputs, read)(inputs), strict=True))
+            columns = zip(*(map(values.get, op.inputs) for op in alike), strict=True)
+            results = jax.vmap(alike[0].bind)(*(_stacked(list(column)) for column in columns))
             for k, op in enumerate(alike):
                 done.update(zip(op.outputs, (rows[k] for rows in results), strict=True))
         return step.between([*step.inputs, *done], step.outputs, effects=True)([*inputs, *done.values()])
